@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuhour.cli import agent, burst, console, explain, export, hub, options, proposals, propose, simulate
+from gpuhour.cli import (
+    agent,
+    burst,
+    console,
+    explain,
+    export,
+    hub,
+    options,
+    proposals,
+    propose,
+    simulate,
+    vgpu,
+)
 from gpuhour.cli.opening import live_request, open_hub, open_workspace, operator
 from gpuhour.cli.options import CheckFormat, Format, flag
 from gpuhour.model.errors import BadInput
@@ -211,6 +223,7 @@ app.command()(export.export)
 app.add_typer(hub.app, name="hub")
 app.command()(agent.agent)
 app.add_typer(burst.app, name="burst")
+app.add_typer(vgpu.app, name="vgpu")
 
 
 @app.command()
