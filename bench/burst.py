@@ -12,8 +12,6 @@ from pathlib import Path
 
 from bench.explain import AT, MODELS, PRODUCT, TOLERATION, node, pod, waiting
 from bench.measure import measure, summary, verdict
-from gpuhour.burst.mirror import Mirror, key_of
-from gpuhour.burst.observing import state_of
 from gpuhour.burst.planning.compare import compare
 from gpuhour.burst.planning.detect import detect
 from gpuhour.burst.planning.view import View
@@ -21,6 +19,8 @@ from gpuhour.model.burst.locations import Aws, Azure, Google, Location, Location
 from gpuhour.model.burst.meta import TAINT, Meta
 from gpuhour.model.burst.policies import Limits, Policy, PolicySpec
 from gpuhour.model.times import parse_time
+from gpuhour.services.mirror import Mirror, key_of
+from gpuhour.services.observing import state_of
 
 NOW = parse_time(AT, "AT")
 TOLERATIONS = [TOLERATION, {"key": TAINT["key"], "operator": "Exists"}]

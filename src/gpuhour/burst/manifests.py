@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import msgspec.inspect as shapes
 
-from gpuhour.burst.mirror import Mirror
 from gpuhour.burst.planning.eligibility import is_readable
 from gpuhour.kube.client import Object
 from gpuhour.model.burst.locations import Location
@@ -20,6 +19,7 @@ from gpuhour.model.burst.policies import Policy
 from gpuhour.model.cluster import State
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.rates import Rate
+from gpuhour.services.mirror import Mirror
 from gpuhour.sources.files.content import Content, read_content
 from gpuhour.sources.files.documents import read_documents
 from gpuhour.sources.ratecard import read_rate_card

@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 
 from gpuhour.burst.config import Config
 from gpuhour.burst.manifests import C, Files, identity, read_files
-from gpuhour.burst.observing import look
 from gpuhour.burst.planning.preview import Example, preview
 from gpuhour.burst.planning.prices import ASSUMED_GB, DECLARED
 from gpuhour.burst.planning.view import View
@@ -21,6 +20,7 @@ from gpuhour.model.burst.previews import PolicyPreview, Preview
 from gpuhour.model.errors import BadInput, Unavailable, excerpt
 from gpuhour.model.rates import check_ties
 from gpuhour.model.report import Notice
+from gpuhour.services.observing import look
 
 
 def plan(

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from gpuhour.model.errors import BadInput
 
@@ -15,10 +15,6 @@ from gpuhour.model.errors import BadInput
 def serving(
     port: int, probes: Mapping[str, Callable[[], bool]], metrics: Callable[[], bytes] | None = None
 ) -> Iterator[None]:
-    """In a pod on every address, as the kubelet needs. Anywhere else on loopback."""
-    api = os.environ.get("KUBERNETES_SERVICE_HOST", "")
-    host = "::" if ":" in api else "0.0.0.0" if api else "127.0.0.1"
-
     class Probe(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -39,16 +35,27 @@ def serving(
 
         def log_message(self, *_: object) -> None: ...
 
+    with listening(port, Probe, "--health-port"):
+        yield
+
+
+@contextmanager
+def listening(port: int, handler: type[BaseRequestHandler], flag: str) -> Iterator[None]:
+    """In a pod on every address, as the kubelet needs. Anywhere else on loopback."""
+    api = os.environ.get("KUBERNETES_SERVICE_HOST", "")
+    host = "::" if ":" in api else "0.0.0.0" if api else "127.0.0.1"
+
     class Server(ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         allow_reuse_address = daemon_threads = True
+        request_queue_size = 512
 
     try:
-        server = Server((host, port), Probe)
+        server = Server((host, port), handler)
     except OSError as error:
-        raise BadInput(f"Cannot listen on port {port}: {error.strerror}. Change --health-port.") from None
+        raise BadInput(f"Cannot listen on port {port}: {error.strerror}. Change {flag}.") from None
     with server:
-        threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.1,), name=flag, daemon=True).start()
         try:
             yield
         finally:

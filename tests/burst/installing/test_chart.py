@@ -9,8 +9,8 @@ from typer.main import get_command
 
 from gpuhour.burst.config import read_config
 from gpuhour.burst.joining.settings import Network
-from gpuhour.burst.observing import WATCHED
 from gpuhour.cli.commands import app
+from gpuhour.services.observing import WATCHED
 from tests.burst.installing.support import CHART, NAMESPACE, NETWORK, examples, said, tried
 from tests.deploy.test_chart import ODD, grants, named
 from tests.lab import helm

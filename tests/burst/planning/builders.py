@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-from gpuhour.burst.observing import state_of
 from gpuhour.burst.planning.compare import compare
 from gpuhour.burst.planning.detect import detect
 from gpuhour.burst.planning.offers import shelf_of
@@ -10,6 +9,7 @@ from gpuhour.model.burst.machines import Machine, MachineSpec, MachineStatus
 from gpuhour.model.burst.meta import PROVIDER_SCHEME, TAINT, Meta
 from gpuhour.model.burst.plans import Quote, Transfer
 from gpuhour.model.burst.policies import Limits, Policy, PolicySpec, Workloads
+from gpuhour.services.observing import state_of
 from tests.builders import node, pod, seconds
 
 NOW = seconds(1)

@@ -9,8 +9,6 @@ from msgspec.structs import replace as changed
 from typer.testing import CliRunner
 
 from gpuhour.burst import config
-from gpuhour.burst.mirror import Mirror, key_of
-from gpuhour.burst.observing import Observer, state_of
 from gpuhour.burst.planning.hosts import future_host
 from gpuhour.burst.transfer import METRIC, open_meter
 from gpuhour.cli.burst import app
@@ -19,6 +17,8 @@ from gpuhour.kube.config import load_target
 from gpuhour.model.burst.meta import TAINT
 from gpuhour.model.burst.policies import Timing
 from gpuhour.model.errors import BadInput
+from gpuhour.services.mirror import Mirror, key_of
+from gpuhour.services.observing import Observer, state_of
 from tests.builders import node, pod, series
 from tests.burst.planning.builders import (
     A100,

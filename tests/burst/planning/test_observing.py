@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuhour.burst import observing
 from gpuhour.kube.client import Forbidden
 from gpuhour.kube.watch import NotServed
 from gpuhour.model.errors import Unavailable
+from gpuhour.services import observing
 from tests.builders import node, pod
 
 VOLUME = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {}}

@@ -16,7 +16,6 @@ from gpuhour.burst.controller.providers import Providers
 from gpuhour.burst.controller.records import Records
 from gpuhour.burst.controller.tools import Tools
 from gpuhour.burst.joining.joiner import ClusterJoiner
-from gpuhour.burst.observing import Observer
 from gpuhour.burst.providers.opening import open_provider
 from gpuhour.burst.reporting import Reporter
 from gpuhour.burst.resources import NAMESPACES
@@ -26,6 +25,7 @@ from gpuhour.kube.leader import Elector
 from gpuhour.kube.write import Api, Writer
 from gpuhour.model.errors import BadInput
 from gpuhour.services import health
+from gpuhour.services.observing import Observer
 
 LEASE = "gpuhour-burst"
 _PASS_SECONDS = 1

@@ -11,7 +11,6 @@ from gpuhour.burst.joining import credentials
 from gpuhour.burst.joining.joiner import AUTHORITY, ClusterJoiner
 from gpuhour.burst.joining.peers import REPORT_SECONDS, Peers, Report
 from gpuhour.burst.joining.settings import Network
-from gpuhour.burst.mirror import Key, Mirror, key_of
 from gpuhour.burst.providers.base import Provider
 from gpuhour.burst.resources import (
     APPROVALS,
@@ -33,6 +32,7 @@ from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.meta import PROVIDER_SCHEME, TAINT, Meta
 from gpuhour.model.burst.plans import Approval, ApprovalSpec, Plan
 from gpuhour.model.cluster import State
+from gpuhour.services.mirror import Key, Mirror, key_of
 
 NAMESPACE = "gpuhour-burst"
 BOOT_SECONDS = 90

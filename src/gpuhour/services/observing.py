@@ -3,14 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import TypeVar
 
-from gpuhour.burst.mirror import Key, Mirror, key_of
 from gpuhour.kube.client import Forbidden, KubeClient, Object
 from gpuhour.kube.watch import Handler, NotServed, Watch
 from gpuhour.model.cluster import State
 from gpuhour.model.errors import BadInput, GpuhourError
+from gpuhour.services.mirror import Key, Mirror, key_of
 from gpuhour.sources.objects.live import NEEDS, Need
 
 _VITAL = ("Node", "Pod", "Namespace")
@@ -27,6 +28,7 @@ WATCHED = tuple(
 _VITAL_SECONDS = 15  # a dead connection can pass for a quiet cluster about this long
 _OTHER_SECONDS = 60
 _DISCOVERY_SECONDS = 300
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -101,11 +103,13 @@ class _Feed(Handler):
 
 
 class Observer:
-    def __init__(self, client: KubeClient) -> None:
-        self._client, self._mirror, self._lock = client, Mirror(), threading.Lock()
+    def __init__(
+        self, client: KubeClient, needs: Iterable[Need] = WATCHED, mirror: Mirror | None = None
+    ) -> None:
+        self._client, self._mirror, self._lock = client, mirror or Mirror(), threading.Lock()
         self._stopped = threading.Event()
         self._watches: list[tuple[_Feed, Watch]] = []
-        for need in WATCHED:
+        for need in needs:
             seconds = _VITAL_SECONDS if need.resource.kind in _VITAL else _OTHER_SECONDS
             for selector in need.resource.selectors or ("",):
                 feed = _Feed(need, self._mirror, self._lock)
@@ -132,8 +136,12 @@ class Observer:
 
     def state(self) -> State | None:
         """None unless every watch is current."""
+        return self.read(lambda: self._mirror.state(int(time.time())))
+
+    def read(self, reading: Callable[[], T]) -> T | None:
+        """The same for any reading of the mirror, which does not change meanwhile."""
         with self._lock:
-            return self._mirror.state(int(time.time())) if self.current else None
+            return reading() if self.current else None
 
     def _discover(self) -> None:
         """Karpenter may be installed after us."""
