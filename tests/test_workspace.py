@@ -121,7 +121,6 @@ def test_a_damaged_file_is_named_and_its_cure_works(books, kind):
     with pytest.raises(gpuhour.GpuhourError, match=f"{path.name} is damaged"):
         books.report()
     assert path.name in run("doctor", "--data", books.data).stdout
-    path.unlink()
     collect()
     assert books.total().utilization == 0.5
 

@@ -16,7 +16,7 @@ from gpuhour.ledger import folders
 from gpuhour.ledger.entries import BillFacts, DamagedCache, DayFacts, Matched, MatchFacts
 from gpuhour.ledger.plan import Plan, Planner
 from gpuhour.model.bills import BillPart
-from gpuhour.model.errors import BadInput, Unavailable
+from gpuhour.model.errors import Damaged, Unavailable
 from gpuhour.model.exchange import target_currency
 from gpuhour.model.rates import PriceBook
 from gpuhour.model.settings import Settings
@@ -160,7 +160,7 @@ class Ledger:
             yield
         except (pa.ArrowException, duckdb.Error, Unavailable) as error:
             if damaged := self._workspace.damaged(files):
-                raise BadInput(damaged[0]) from error
+                raise Damaged(damaged[0]) from error
             if isinstance(error, duckdb.IOException | duckdb.InvalidInputException):
                 raise DamagedCache(str(error)) from error
             raise

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import msgspec
 
+from gpuhour.ledger import checksums
+from gpuhour.ledger.entries import DamagedCache
 from gpuhour.model.times import DAY
 from gpuhour.store.blobs import disk_errors
 
@@ -32,8 +34,8 @@ def key_of(*inputs: object) -> str:
 
 def read(folder: Path, kind: type[_Facts]) -> _Facts | None:
     try:
-        facts = msgspec.json.decode((folder / _FACTS).read_bytes(), type=kind)
-    except (msgspec.DecodeError, OSError):
+        facts = msgspec.json.decode(checksums.checked(folder / _FACTS, surely=True).read_bytes(), type=kind)
+    except (DamagedCache, msgspec.DecodeError, OSError):
         return None
     touch(folder)
     return facts
@@ -57,6 +59,7 @@ def write(folder: Path, build: Callable[[Path], _Facts]) -> _Facts:
             draft.mkdir()
             facts = build(draft)
             (draft / _FACTS).write_bytes(msgspec.json.encode(facts))
+            checksums.record(draft)
             try:
                 draft.rename(folder)
             except OSError:

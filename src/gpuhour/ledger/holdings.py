@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpuhour.ledger import entries, sql
+from gpuhour.ledger import checksums, entries, sql
 from gpuhour.ledger.arrays import Flags, Floats, Ints
 from gpuhour.ledger.cache import Day
 from gpuhour.ledger.intervals import LINE
@@ -141,7 +141,7 @@ def _ceiling(node_period: Ints, ticks: Ints, own: Ints, measured: Ints, active: 
 
 def _allocated(day: Day) -> pa.Table:
     try:
-        file = pq.ParquetFile(day.folder / entries.DETAIL, read_dictionary=_TEXTS)
+        file = pq.ParquetFile(checksums.checked(day.folder / entries.DETAIL), read_dictionary=_TEXTS)
         table = file.read([*_SCHEMA.names, "state"], use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise entries.DamagedCache(str(error)) from error

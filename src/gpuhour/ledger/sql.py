@@ -5,10 +5,12 @@ import re
 import threading
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from gpuhour.ledger.checksums import checked
 from gpuhour.ledger.entries import DamagedCache
 from gpuhour.model.names import plain
 
@@ -66,9 +68,9 @@ def literal(text: str) -> str:
     return "'" + text.replace("\0", "").replace("'", "''") + "'"
 
 
-def parquet(paths: Iterable[object], *options: str) -> str:
+def parquet(paths: Iterable[Path], *options: str) -> str:
     """These very files: a folder named `a=b` is no partition, and one named `[x]` no pattern."""
-    escaped = (re.sub(r"[*?[]", r"[\g<0>]", str(path)) for path in paths)
+    escaped = (re.sub(r"[*?[]", r"[\g<0>]", str(checked(path))) for path in paths)
     settings = ", ".join(("hive_partitioning = false", *options))
     return f"read_parquet([{', '.join(map(literal, escaped))}], {settings})"
 

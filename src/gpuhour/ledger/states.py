@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 
-from gpuhour.ledger import entries, owners
+from gpuhour.ledger import checksums, entries, owners
 from gpuhour.ledger.cache import Day
 from gpuhour.ledger.describe import Describer, Profile
 from gpuhour.ledger.fleet import stretches
@@ -131,7 +131,7 @@ def _decoder(field: str) -> msgspec.json.Decoder[Any]:
 def _measured(day: Day) -> dict[str, Hardware]:
     path = day.folder / entries.HARDWARE
     try:
-        return msgspec.json.decode(path.read_bytes(), type=dict[str, Hardware])
+        return msgspec.json.decode(checksums.checked(path).read_bytes(), type=dict[str, Hardware])
     except (OSError, msgspec.DecodeError) as error:
         raise entries.DamagedCache(str(error)) from error
 

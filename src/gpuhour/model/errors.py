@@ -17,6 +17,17 @@ class Unavailable(GpuhourError):
     """Try again once the server or disk that the message names works."""
 
 
+class Damaged(Unavailable):
+    """Stored data is not as it was written. `doctor` names the repair."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} `gpuhour doctor --stored` says how to repair it."
+
+
+class TooNew(Unavailable):
+    """Upgrade gpuhour. What a newer one stored is left as it is."""
+
+
 def excerpt(value: object, limit: int = 60) -> str:
     """Quote outside text for a message: short, on one line, with no control characters."""
     text = str(value)

@@ -50,7 +50,7 @@ def back_up(workspace: Workspace, file: IO[bytes]) -> Contents:
         raise BadInput(f"{workspace.location} holds nothing to back up. Name the workspace with --data.")
 
     def members() -> Iterator[tuple[str, bytes]]:
-        yield MANIFEST, manifests.encode(manifest)
+        yield MANIFEST, manifests.sealed(manifests.encode(manifest))
         if settings is not None:
             yield SETTINGS_FILE, settings
         if dump:
@@ -60,7 +60,7 @@ def back_up(workspace: Workspace, file: IO[bytes]) -> Contents:
             if content is None or manifests.content_digest(content) not in path:
                 raise BadInput(
                     f"{workspace.location}/{path} is {'missing' if content is None else 'damaged'}, so no "
-                    "backup was made. Copy it from an earlier backup, which is a zip."
+                    "backup was made. `gpuhour doctor --stored` says how to repair it."
                 )
             yield path, content
 

@@ -15,7 +15,7 @@ from gpuhour.ledger.entries import DamagedCache
 from gpuhour.ledger.notes import Notes
 from gpuhour.ledger.views import Table, View
 from gpuhour.model.access import Scope
-from gpuhour.model.errors import BadInput
+from gpuhour.model.errors import BadInput, Unavailable, excerpt
 from gpuhour.model.exchange import target_currency
 from gpuhour.model.report import (
     TIME_DIMENSIONS,
@@ -121,7 +121,13 @@ def with_ledger(context: Context, manifest: Manifest, work: Callable[[Ledger], _
     except DamagedCache:
         ledger.clear()
         kept.clear()
+    try:
         return work(Ledger(context.workspace, manifest, context.settings))
+    except DamagedCache as error:
+        raise Unavailable(
+            f"{workspace.cache} cannot be rebuilt ({excerpt(error, 300)}). Nothing that was stored is lost. "
+            "Make room on that disk, or check it for faults, and try again."
+        ) from error
 
 
 def bill_notices(manifest: Manifest, ledger: Ledger, window: Span) -> list[Notice]:

@@ -1,5 +1,6 @@
 """Where a workspace's bytes live: a folder, or an S3 prefix."""
 
+import errno
 import hashlib
 import os
 import tempfile
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Protocol
 
 from gpuhour.model.errors import AccessRefused, BadInput, Unavailable
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Blobs(Protocol):
@@ -24,8 +27,11 @@ class Blobs(Protocol):
 
     def delete(self, path: str) -> None: ...
 
-    def local(self, path: str) -> Path:
-        """A local file with the content of a blob that never changes."""
+    def move(self, path: str, to: str) -> None:
+        """Nothing happens if there is no such blob."""
+
+    def local(self, path: str, again: bool = False) -> Path:
+        """A local file with the content of a blob that never changes. `again` trusts no earlier copy."""
 
 
 def open_blobs(location: str) -> Blobs:
@@ -54,7 +60,9 @@ def disk_errors(path: Path) -> Iterator[None]:
     except NotADirectoryError as error:
         raise BadInput(f"{path}: part of this path is a file. --data takes a folder.") from error
     except OSError as error:
-        raise Unavailable(f"{path}: {error.strerror or error}. The workspace is as it was.") from error
+        reason = os.strerror(error.errno) if error.errno else error
+        cure = " Make room on that disk, and try again." * (error.errno in NO_ROOM)
+        raise Unavailable(f"{path}: {reason}. Nothing that was stored is lost.{cure}") from error
 
 
 class FolderBlobs:
@@ -87,7 +95,7 @@ class FolderBlobs:
     def create(self, path: str, content: bytes) -> bool:
         target = self.root / path
         with disk_errors(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(target.parent)
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".writing-") as scratch:
                 draft = Path(scratch, "draft")
                 with draft.open("wb") as file:
@@ -105,8 +113,22 @@ class FolderBlobs:
         with disk_errors(self.root / path):
             (self.root / path).unlink(missing_ok=True)
 
-    def local(self, path: str) -> Path:
+    def move(self, path: str, to: str) -> None:
+        with disk_errors(self.root / to):
+            if (self.root / path).exists():
+                _make_folder((self.root / to).parent)
+                (self.root / path).rename(self.root / to)
+
+    def local(self, path: str, again: bool = False) -> Path:
         return self.root / path
+
+
+def _make_folder(folder: Path) -> None:
+    """So that it outlasts a power cut, as the manifest that names its files will."""
+    new = [one for one in (folder, *folder.parents) if not one.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for one in new:
+        sync_folder(one.parent)
 
 
 def sync_folder(folder: Path) -> None:

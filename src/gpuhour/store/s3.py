@@ -76,7 +76,13 @@ class S3Blobs:
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + path)
         self._copies.delete(path)
 
-    def local(self, path: str) -> Path:
+    def move(self, path: str, to: str) -> None:
+        if (content := self.read(path)) is not None and self.create(to, content):
+            self.delete(path)
+
+    def local(self, path: str, again: bool = False) -> Path:
+        if again:
+            self._copies.delete(path)
         copy = self._copies.local(path)
         if not copy.exists() and (content := self.read(path)) is not None:
             self._copies.create(path, content)

@@ -10,17 +10,18 @@ from pathlib import Path
 
 from gpuhour.model import leases
 from gpuhour.model.bills import BillPart
-from gpuhour.model.errors import BadInput, GpuhourError, Unavailable
+from gpuhour.model.errors import BadInput, Damaged, GpuhourError, Unavailable
 from gpuhour.model.facts import Batch
 from gpuhour.model.rates import Rate, check_ties
 from gpuhour.model.times import DAY, Span, merge
+from gpuhour.store import integrity, superseded
 from gpuhour.store import manifest as manifests
-from gpuhour.store import superseded
 from gpuhour.store.bills import BillChange
 from gpuhour.store.blobs import open_blobs
-from gpuhour.store.manifest import Cluster, File, Manifest, content_digest
+from gpuhour.store.manifest import Cluster, File, Manifest
 
 SETTINGS_FILE = "gpuhour.yaml"
+COMMITS, SPARES = "manifests", "spare"  # the second has a copy of the latest, and so shows if that is gone
 _COMMIT_TRIES = 100
 MOST_MANIFESTS = 50  # agents commit every minute, and each manifest lists everything
 
@@ -54,22 +55,16 @@ class Workspace:
         return self._blobs.read(SETTINGS_FILE)
 
     def local(self, file: File | BillPart) -> Path:
-        path = self._blobs.local(file.path)
-        if not path.is_file():
-            raise BadInput(self.damaged([file])[0])
-        return path
+        """Checked against its digest: Parquet with a flipped bit is often still Parquet."""
+        for again in (False, True):
+            if integrity.is_intact(path := self._blobs.local(file.path, again)):
+                return path
+        raise Damaged(f"{self.location}/{file.path} is {'damaged' if path.exists() else 'missing'}.")
 
     def damaged(self, files: Iterable[File | BillPart]) -> list[str]:
         """A message for each file that is missing or is not what its name, a digest, says."""
-        problems = []
-        for file in files:
-            content = self._blobs.read(file.path)
-            if content is None or content_digest(content) not in file.path:
-                problems.append(
-                    f"{self.location}/{file.path} is {'missing' if content is None else 'damaged'}. "
-                    "Restore it from a backup, or remove it and import its source again."
-                )
-        return problems
+        faults = ((file.path, integrity.fault(self._blobs, file.path)) for file in files)
+        return [f"{self.location}/{path} is {fault}." for path, fault in faults if fault]
 
     def check(self, change: Change) -> None:
         """Raise what a commit of the change would, and write nothing."""
@@ -82,7 +77,7 @@ class Workspace:
 
         def edit(manifest: Manifest) -> None:
             _apply(manifest, change, files, self.location)
-            change.bills.apply(manifest, self.local, self._blobs.create)
+            change.bills.apply(manifest, self.local, self._store)
 
         return self._update(edit)
 
@@ -100,7 +95,7 @@ class Workspace:
             try:
                 new, content = merging.merged(cluster, files, self.local)
             except (pa.ArrowException, OSError) as error:
-                raise BadInput(next(iter(self.damaged(files)), f"{self.location}: {error}")) from error
+                raise Damaged(next(iter(self.damaged(files)), f"{self.location}: {error}")) from error
             self._replace(cluster, files, new, content)
 
     def _replace(self, cluster: str, old: Sequence[File], new: File, content: bytes) -> None:
@@ -109,7 +104,7 @@ class Workspace:
             if listed.issuperset(old):  # else another writer has merged some of them
                 manifest.clusters[cluster].files = sorted(listed.difference(old) | {new})
 
-        self._blobs.create(new.path, content)
+        self._store(new.path, content)
         self._update(edit)
         superseded.retire(self._blobs, [file.path for file in (*old, new)], self.manifest())
 
@@ -119,9 +114,12 @@ class Workspace:
         files = []
         for batch in change.batches:
             for file, content in parquet_files(change.cluster, batch):
-                self._blobs.create(file.path, content)
+                self._store(file.path, content)
                 files.append(file)
         return files
+
+    def _store(self, path: str, content: bytes) -> None:
+        integrity.store(self._blobs, path, content)
 
     def _update(self, edit: Callable[[Manifest], None]) -> bool:
         for attempt in range(_COMMIT_TRIES):
@@ -131,24 +129,37 @@ class Workspace:
             after = manifests.encode(manifest)
             if after == before:
                 return False
-            if self._blobs.create(manifest_path(number + 1), after):
-                commits = self._commits()
-                # A writer that stalled for long may have taken a number that was used and then forgotten.
-                if max(commits, default=0) <= number + MOST_MANIFESTS:
-                    self._forget_old_manifests(manifest, commits)
-                    return True
+            if self._publish(number + 1, manifest, manifests.sealed(after)):
+                return True
             time.sleep(random.uniform(0, 0.01 * min(attempt, 20)))
         raise Unavailable(f"{self.location}: other writers kept committing first. Run the command again.")
 
-    def _commits(self) -> dict[int, float]:
-        listed = self._blobs.list("manifests")
+    def _publish(self, number: int, manifest: Manifest, content: bytes) -> bool:
+        if not self._blobs.create(manifest_path(number), content):
+            return False
+        commits = self._commits()
+        # A writer that stalled for long may have taken a number that was used and then forgotten.
+        if max(commits, default=0) >= number + MOST_MANIFESTS:
+            return False
+        with suppress(GpuhourError):  # the commit has landed
+            self._blobs.create(manifest_path(number, SPARES), content)
+            for older in sorted(self._commits(SPARES))[:-1]:
+                self._blobs.delete(manifest_path(older, SPARES))
+        self._forget_old_manifests(manifest, commits)
+        return True
+
+    def _commits(self, folder: str = COMMITS) -> dict[int, float]:
+        listed = self._blobs.list(folder)
         return {
             int(name[:12]): written for name, written in listed.items() if re.fullmatch(r"\d{12}\.json", name)
         }
 
     def _latest(self) -> tuple[int, Manifest]:
         for _ in range(_COMMIT_TRIES):
-            if not (number := max(self._commits(), default=0)):
+            spare = max(self._commits(SPARES), default=0)  # first, as it is written last
+            if spare > (number := max(self._commits(), default=0)):
+                raise Damaged(f"{self.location}/{manifest_path(spare)}, the latest commit, is missing.")
+            if not number:
                 return 0, Manifest()
             path = manifest_path(number)
             if (content := self._blobs.read(path)) is not None:
@@ -178,8 +189,8 @@ class Workspace:
         }
 
 
-def manifest_path(number: int) -> str:
-    return f"manifests/{number:012d}.json"
+def manifest_path(number: int, folder: str = COMMITS) -> str:
+    return f"{folder}/{number:012d}.json"
 
 
 def _apply(manifest: Manifest, change: Change, files: Iterable[File], location: str) -> None:
