@@ -28,9 +28,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: lab
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m bench.ledger
+	$(BIN)/python -m bench.scale
+	$(BIN)/python -m bench.opencost
 	$(BIN)/python -m bench.bills
 	$(BIN)/python -m bench.explain
 	$(BIN)/python -m bench.pack

@@ -4,13 +4,20 @@ Nine nodes in ten hold whole cards, and DCGM names each holder. The tenth is tim
 its series name nobody. Every card has a reading in every five-minute bucket.
 """
 
+import shutil
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from gpuhour.model.facts import Batch, Container, Demand, Namespace, Node, Pod, Usage
 from gpuhour.model.rates import Rate
 from gpuhour.model.times import BUCKET, DAY, Span, day_span
+from gpuhour.store.tables import parquet_file
 from gpuhour.store.workspace import Change, Workspace
 
 FIRST_DAY = 20544  # 2026-04-01
@@ -32,18 +39,19 @@ LANES = (
     [1] * 8,
     [4, 1, 1, 1, 1],
 )
+_NAMES = {"uid", "name", "node", "workload_name", "labels", "hosts", "card", "pod"}
 
 
 def usd_per_node_hour(pool):
     return 20 + 3 * pool
 
 
-def _is_sliced(number):
+def is_sliced(number):
     return number % POOLS == POOLS - 1
 
 
 def _node(number, span):
-    replicas = REPLICAS if _is_sliced(number) else 1
+    replicas = REPLICAS if is_sliced(number) else 1
     capacity = {"cpu": 192.0, "memory": 2.0**41, "nvidia.com/gpu": float(CARDS * replicas)}
     labels = {
         "kubernetes.io/hostname": f"node-{number}",
@@ -64,11 +72,11 @@ def _node(number, span):
     )
 
 
-def _schedule(nodes, pods, chance):
+def schedule(nodes, pods, chance):
     """Columns: node, first card, units asked, start, end. Lanes are about three quarters full."""
     lanes = []
     for number in range(nodes):
-        if _is_sliced(number):
+        if is_sliced(number):
             lanes += [(number, card, 1) for card in range(CARDS) for _ in range(REPLICAS)]
         else:
             sizes = LANES[number % POOLS]
@@ -136,13 +144,13 @@ def _day(day, nodes, schedule, chance):
         number, first, units, start, end = schedule[index].tolist()
         pods.append(_pod(index, number, units, start, end, span))
         during = slice(max(0, (start - span.start) // BUCKET), -((span.start - end) // BUCKET))
-        for card in () if _is_sliced(number) else range(first, first + units):
+        for card in () if is_sliced(number) else range(first, first + units):
             unheld[number, card][during] = False
             level, jitter = 0.1 + index % 80 / 100, noise[(index * 31 + card * 997) % 90_000 :]
             usage.append(_usage(number, card, buckets[during], level, jitter, pods[-1]))
     for number in range(nodes):
         for card in range(CARDS):
-            level, jitter = 0.4 if _is_sliced(number) else 0, noise[(number * 8 + card) % 90_000 :]
+            level, jitter = 0.4 if is_sliced(number) else 0, noise[(number * 8 + card) % 90_000 :]
             usage.append(_usage(number, card, buckets[unheld[number, card]], level, jitter))
     objects = Batch(
         source="dump",
@@ -159,11 +167,67 @@ def _day(day, nodes, schedule, chance):
 def write(location, gpus, pods):
     chance = np.random.default_rng(2026)
     nodes = gpus // CARDS
-    schedule = _schedule(nodes, pods, chance)
+    lanes = schedule(nodes, pods, chance)
     workspace = Workspace(location)
     for day in MONTH.days():
-        workspace.commit(Change(cluster="bench", batches=_day(day, nodes, schedule, chance), simulated=True))
+        workspace.commit(Change(cluster="bench", batches=_day(day, nodes, lanes, chance), simulated=True))
     rates = [
         Rate(pool=f"pool-{pool}", per_node_hour=usd_per_node_hour(pool) * 10**9) for pool in range(POOLS)
     ]
     workspace.commit(Change(rates=rates, simulated=True))
+
+
+def _renamed(table, copy):
+    """Nodes, cards, jobs and pods under names of this copy's own."""
+
+    def rename(texts, column):
+        if column == "uid":
+            return pc.binary_join_element_wise(str(copy), texts, "")
+        return pc.replace_substring_regex(texts, r"\b(node|job|GPU)-(\d)", rf"\1-{copy}x\2")
+
+    for column in _NAMES.intersection(table.column_names):
+        parts = [
+            pa.DictionaryArray.from_arrays(part.indices, rename(part.dictionary, column))
+            for part in table[column].chunks
+        ]
+        table = table.set_column(table.column_names.index(column), column, pa.chunked_array(parts))
+    return table
+
+
+def multiply(source, location, times):
+    """One cluster that holds the source's fleet so many times. Simulating it afresh takes far longer."""
+    original, workspace = Workspace(str(source)), Workspace(str(location))
+    manifest = original.manifest()
+    cluster = manifest.clusters["bench"]
+    files = []
+    for file in cluster.files:
+        schema = pq.read_schema(original.local(file))
+        texts = [field.name for field in schema if field.type == pa.string()]
+        table = pq.ParquetFile(original.local(file), read_dictionary=texts).read(use_threads=False)
+        if file.kind != "namespaces":
+            table = pa.concat_tables([_renamed(table, copy) for copy in range(times)]).unify_dictionaries()
+        new, content = parquet_file(
+            "bench", file.kind, file.day, file.source, Span(file.start, file.end), table
+        )
+        (location / new.path).parent.mkdir(parents=True, exist_ok=True)
+        (location / new.path).write_bytes(content)
+        files.append(new)
+    cluster.files = sorted(files)
+
+    def edit(empty):
+        empty.simulated, empty.clusters, empty.rates = True, manifest.clusters, manifest.rates
+
+    workspace.revise(edit)
+
+
+def prepared(gpus, pods, times=1):
+    """The workspace under .bench, which is written once. A process of its own gives the memory back."""
+    data = Path(".bench", f"{gpus * times}-{pods * times}")
+    if not (data / "ready").exists():
+        work = (multiply, prepared(gpus, pods), data, times) if times > 1 else (write, str(data), gpus, pods)
+        print(f"Writing the simulated facts to {data}; this happens once.", flush=True)
+        shutil.rmtree(data, ignore_errors=True)
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(*work).result()
+        (data / "ready").touch()
+    return data

@@ -12,7 +12,6 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from html import unescape
-from pathlib import Path
 from urllib.parse import urlencode
 
 import httpx2
@@ -45,6 +44,7 @@ def serve(data):
 
 def prepare(source, data):
     """The ledger benchmark's facts, in a workspace that takes pushes. Its cache is kept between runs."""
+    shutil.rmtree(data / "spare", ignore_errors=True)
     for name in ("facts", "manifests"):
         shutil.rmtree(data / name, ignore_errors=True)
         shutil.copytree(source / name, data / name, copy_function=os.link)
@@ -66,7 +66,7 @@ def prepare(source, data):
 def bundles(gpus, count):
     """Five minutes each: every node and pod, and then every card's readings."""
     nodes, noise, found = gpus // fleet.CARDS, np.zeros(1), []
-    lanes = np.unique(fleet._schedule(nodes, 4 * gpus, np.random.default_rng(1))[:, :3], axis=0).tolist()
+    lanes = np.unique(fleet.schedule(nodes, 4 * gpus, np.random.default_rng(1))[:, :3], axis=0).tolist()
     del lanes[::4]
     for start in range(fleet.MONTH.end, fleet.MONTH.end + count * BUCKET, BUCKET):
         span, starts = Span(start, start + BUCKET), np.array([start])
@@ -166,14 +166,14 @@ def baseline(data):
     return found
 
 
-def wait_until_ready(url, token):
+def wait_until_ready(url, token, page="/pending"):
     with client(url, token) as http:
         while True:
             refreshes = http.get("/api/v1/data-health").raise_for_status().json()["refreshes"]
             ledger = next(one for one in refreshes if one["kind"] == "ledger")
             if ledger["error"]:
                 sys.exit(ledger["error"])
-            if ledger["succeeded_at"] and http.get("/pending?format=json").is_success:
+            if ledger["succeeded_at"] and http.get(f"{page}?format=json").is_success:
                 return
             time.sleep(2)
 
@@ -189,12 +189,8 @@ def main():
     parser.add_argument("--pods", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=int, default=120)
     asked = parser.parse_args()
-    source, data = (Path(".bench", f"{name}{asked.gpus}-{asked.pods}") for name in ("", "hub-"))
-    if not (source / "ready").exists():
-        print(f"Writing the simulated facts to {source}; this happens once.", flush=True)
-        shutil.rmtree(source, ignore_errors=True)
-        fleet.write(str(source), asked.gpus, asked.pods)
-        (source / "ready").touch()
+    source = fleet.prepared(asked.gpus, asked.pods)
+    data = source.with_name(f"hub-{source.name}")
     agent, *users = prepare(source, data)
     pushes, started = bundles(asked.gpus, max(1, asked.seconds // PUSH_SECONDS)), time.monotonic()
     command = [sys.executable, "-c", f"from bench.hub import serve; serve({str(data)!r})"]

@@ -6,7 +6,6 @@ import os
 import platform
 import shutil
 import sys
-from pathlib import Path
 
 from bench.measure import measure, summary, verdict
 
@@ -51,12 +50,9 @@ def main():
     parser.add_argument("--pods", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3)
     asked = parser.parse_args()
-    data = Path(".bench", f"{asked.gpus}-{asked.pods}")
-    if not (data / "ready").exists():
-        print(f"Writing the simulated facts to {data}; this happens once.", flush=True)
-        shutil.rmtree(data, ignore_errors=True)
-        measure("-c", f"from bench.fleet import write; write({str(data)!r}, {asked.gpus}, {asked.pods})")
-        (data / "ready").touch()
+    from bench import fleet  # not at the top, or the baseline would be charged for loading it
+
+    data = fleet.prepared(asked.gpus, asked.pods)
 
     report = ("-m", "gpuhour", "report", "--data", str(data), "--by", "team,day")
     bare, cold = [], []

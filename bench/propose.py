@@ -80,7 +80,7 @@ def write(location, gpus, pods):
 
     chance, nodes, workspace = np.random.default_rng(2026), gpus // CARDS, Workspace(location)
     for_jobs = nodes * 4 // 5
-    schedule = fleet._schedule(for_jobs, pods * fleet.DAYS // DAYS, chance)
+    schedule = fleet.schedule(for_jobs, pods * fleet.DAYS // DAYS, chance)
     noise = chance.normal(0, 0.005, 288)
     for day in range(fleet.FIRST_DAY, fleet.FIRST_DAY + DAYS):
         batches = fleet._day(day, for_jobs, schedule, chance)

@@ -19,7 +19,7 @@ POOL = "pool-2"
 
 
 def history(nodes, pods_a_month):
-    rows = fleet._schedule(nodes, pods_a_month, np.random.default_rng(2026)).tolist()
+    rows = fleet.schedule(nodes, pods_a_month, np.random.default_rng(2026)).tolist()
     pods, first = [], {}
     for index, (number, _, units, start, end) in enumerate(rows):
         if start < WINDOW.end:
@@ -32,7 +32,7 @@ def history(nodes, pods_a_month):
         for sliced, replicas in ((False, 1), (True, fleet.REPLICAS))
     }
     hosts = [
-        Host(fleet._node(number, day_span(day)), layouts[fleet._is_sliced(number)], Platform(pool), 3)
+        Host(fleet._node(number, day_span(day)), layouts[fleet.is_sliced(number)], Platform(pool), 3)
         for number in range(nodes)
         for pool in [f"pool-{number % fleet.POOLS}"]
         for day in WINDOW.days()
