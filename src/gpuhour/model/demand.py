@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpuhour.model import hardware
+from gpuhour.model import hardware, vgpu
 from gpuhour.model import resources as res
 from gpuhour.model.facts import ClaimedDevice, Container, Demand
 from gpuhour.model.layout import MOST_CARDS, Layout, Unit
@@ -13,9 +13,10 @@ from gpuhour.model.names import Labels, plain, positive_number
 GROUP_LABEL = "runai-gpu-group"
 RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
 RESERVED_CARD = "run.ai/reserve_for_gpu_index"
-ASSIGNED = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
-_ASKING = ("gpu-fraction", "gpu-memory", "runai-mig-device", *ASSIGNED)
-DEMAND_ANNOTATIONS = (*_ASKING, "gpu-fraction-num-devices", "runai-allocated-gpus", RESERVED_CARD)
+_DEVICE_LISTS = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
+ASSIGNED = (*_DEVICE_LISTS, vgpu.CARD)  # the cards that a scheduler chose
+_ASKING = ("gpu-fraction", "gpu-memory", "runai-mig-device", *_DEVICE_LISTS)
+DEMAND_ANNOTATIONS = (*_ASKING, "gpu-fraction-num-devices", "runai-allocated-gpus", RESERVED_CARD, vgpu.CARD)
 _MOST_DEVICES = 64
 
 
@@ -87,6 +88,7 @@ def shares(demand: Demand, layout: Layout) -> list[Share]:
         _claimed(demand, layout)
         or _annotated(demand, layout)
         or _assigned(demand, layout)
+        or _on_one_card(demand, layout)
         or _virtual(demand, layout)
         or _advertised(demand, layout)
     )
@@ -142,7 +144,7 @@ def _assigned(demand: Demand, layout: Layout) -> list[Share]:
     """HAMi and Volcano write down each device they gave: `UUID,type,memory,cores`."""
     if any(container.role == "init" for container in demand.containers):
         return []  # the list would add an init container's devices to the others'
-    text = next((demand.annotations[key] for key in ASSIGNED if key in demand.annotations), "")
+    text = next((demand.annotations[key] for key in _DEVICE_LISTS if key in demand.annotations), "")
     rows = [row for entry in text.replace(";", ":").split(":") if len(row := entry.split(",")) >= 4]
     card_memory = dict(layout.per_card).get(res.VOLCANO_MEMORY) or layout.memory_mib
     if not card_memory:
@@ -159,6 +161,27 @@ def _assigned(demand: Demand, layout: Layout) -> list[Share]:
         part = next((exact for exact in asked if exact and abs(exact - part) < 0.001), part) or 1
         found.append(Share(part, 1, uuid.partition("[")[0], shared=part < 1))
     return found
+
+
+def virtual_request(demand: Demand) -> tuple[float, float]:
+    """A pod's units of memory and its percentage of compute, as a virtual GPU."""
+    asked = effective_requests(demand.containers, {})
+    return asked.get(res.CCE_MEMORY, 0), asked.get(res.CCE_CORES, 0)
+
+
+def _on_one_card(demand: Demand, layout: Layout) -> list[Share]:
+    """All the containers of a pod share one card of our own plugin's."""
+    card = demand.annotations.get(vgpu.CARD, "")
+    if not (card or layout.vgpu):
+        return []
+    units, percent = virtual_request(demand)
+    whole = (
+        dict(layout.card_units).get(card)
+        or dict(layout.per_card).get(res.CCE_MEMORY)
+        or layout.memory_mib / vgpu.UNIT_MIB
+    )
+    part = min(1, max(percent / 100, units / whole if whole else 0))
+    return [Share(part, 1, card, shared=part < 1, guessed=not whole)] if part else []
 
 
 VIRTUAL = res.MEASURES | {res.ALIBABA_MILLI}

@@ -7,8 +7,10 @@ from gpuhour.model import hardware, nvidia, vendors
 from gpuhour.model import resources as res
 from gpuhour.model.evidence import CLOUD_COUNTS, GKE, Evidence, Unit
 from gpuhour.model.facts import Device
+from gpuhour.model.hardware import Hardware
 from gpuhour.model.names import plain
 from gpuhour.model.nvidia import REGISTER_ANNOTATIONS
+from gpuhour.model.virtual_cards import Card, as_hardware, listed_cards
 
 __all__ = [
     "HARDWARE_LABELS",
@@ -69,6 +71,10 @@ class Layout:
     unknown: tuple[str, ...] = ()  # resources that may be accelerators, and are not counted
     counted_by_dcgm: bool = False
     uncounted: bool = False  # its labels name a card, and nothing says how many it has
+    vgpu: bool = False  # gpuhour's device plugin shares out its cards
+    # By UUID, each such card's memory in units of the resource. Only where they differ, so that
+    # the nodes of a pool have equal layouts; otherwise `per_card` says it.
+    card_units: tuple[tuple[str, float], ...] = ()
 
 
 def read_layout(evidence: Evidence, custom: Mapping[str, float]) -> Layout:
@@ -76,7 +82,10 @@ def read_layout(evidence: Evidence, custom: Mapping[str, float]) -> Layout:
     weights = {plain(name): cards for name, cards in custom.items()}
     advertised = res.extended(evidence.capacity)
     capacity = {name: amount for name, amount in advertised.items() if name not in weights}
-    machine = nvidia.registered(evidence.annotations) or evidence.machine
+    # The list outlives the plugin. It then counts only while no other plugin speaks for the cards.
+    listed = listed_cards(evidence.annotations) if res.CCE_MEMORY in capacity or not capacity else ()
+    virtual = listed if capacity else ()
+    machine = nvidia.registered(evidence.annotations) or _machine(evidence, listed)
     evidence = replace(evidence, capacity=capacity, machine=machine)
     model = _model(evidence)
 
@@ -86,7 +95,7 @@ def read_layout(evidence: Evidence, custom: Mapping[str, float]) -> Layout:
         vendors.count_custom(advertised, weights),
     ]
     units = {name: unit for count in counts for name, unit in count.units.items()}
-    cards = _cards(evidence, sum(count.cards for count in counts))
+    cards = _cards(evidence, max(len(virtual), sum(count.cards for count in counts)))
     known = units.keys() | res.MEASURES if cards else set()
     unit = units.get(res.NVIDIA, Unit()) if res.NVIDIA not in weights else Unit()
     return Layout(
@@ -94,15 +103,38 @@ def read_layout(evidence: Evidence, custom: Mapping[str, float]) -> Layout:
         model=model,
         memory_mib=_memory_mib(evidence, model),
         units=tuple(sorted(units.items())),
-        per_card=tuple(
-            (name, capacity[name] / cards) for name in sorted(res.MEASURES & capacity.keys()) if cards
-        ),
+        per_card=_per_card(capacity, cards, virtual),
         devices=tuple(evidence.devices),
         hami=nvidia.is_hami(evidence, unit),
         unknown=tuple(sorted(capacity.keys() - known)),
         counted_by_dcgm=nvidia.counted_by_dcgm(evidence, unit),
         uncounted=not cards and bool(evidence.labels.get(nvidia.PRODUCT, *_MODELS)),
+        vgpu=bool(virtual),
+        card_units=_unequal(virtual),
     )
+
+
+def _machine(evidence: Evidence, listed: tuple[Card, ...]) -> Hardware:
+    """The plugin may leave a card out, and keeps some of each one's memory back."""
+    known, shared = evidence.machine, as_hardware(listed)
+    if shared is None:
+        return known
+    memory_mib = evidence.measured.memory_mib or shared.memory_mib
+    return Hardware(max(known.cards, shared.cards), shared.model or known.model, memory_mib)
+
+
+def _per_card(
+    capacity: Mapping[str, float], cards: int, virtual: tuple[Card, ...]
+) -> tuple[tuple[str, float], ...]:
+    amounts = {name: capacity[name] / cards for name in res.MEASURES & capacity.keys() if cards}
+    if cards and virtual:
+        amounts |= {res.CCE_MEMORY: max(card.units for card in virtual), res.CCE_CORES: 100}
+    return tuple(sorted(amounts.items()))
+
+
+def _unequal(cards: tuple[Card, ...]) -> tuple[tuple[str, float], ...]:
+    differ = len({card.units for card in cards}) > 1
+    return tuple((card.uuid, card.units) for card in cards if differ)
 
 
 def _cards(evidence: Evidence, advertised: int) -> int:

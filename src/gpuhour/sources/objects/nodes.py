@@ -4,13 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gpuhour.model import platform
+from gpuhour.model import platform, vgpu
 from gpuhour.model.facts import Device, Node
 from gpuhour.model.layout import REGISTER_ANNOTATIONS
 from gpuhour.model.times import Span
 from gpuhour.sources.objects.schema import Condition, NodeObject, quantities, seconds, text, texts
 
-DESCRIBING_ANNOTATIONS = (*REGISTER_ANNOTATIONS, platform.OPENSHIFT_MACHINE, platform.CLUSTER_API_OWNER)
+DESCRIBING_ANNOTATIONS = (
+    *REGISTER_ANNOTATIONS,
+    vgpu.CARDS,
+    platform.OPENSHIFT_MACHINE,
+    platform.CLUSTER_API_OWNER,
+)
 NODE_ANNOTATIONS = (
     *DESCRIBING_ANNOTATIONS,
     "hami.io/node-handshake",

@@ -1,6 +1,6 @@
 """Pod objects to facts."""
 
-from gpuhour.model import demand, groups, workloads
+from gpuhour.model import demand, groups, vgpu, workloads
 from gpuhour.model.cluster import FINISHED
 from gpuhour.model.facts import Container, NamedContainer, Pod
 from gpuhour.model.resources import extended
@@ -28,6 +28,7 @@ POD_ANNOTATIONS = (
     *workloads.QUEUE_ANNOTATIONS,
     *groups.GROUP_ANNOTATIONS,
     MIRROR,
+    vgpu.POLICY,
     "kueue.x-k8s.io/workload",
     "kueue.x-k8s.io/podset-preferred-topology",
     "kueue.x-k8s.io/podset-slice-required-topology",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from gpuhour.model import resources
+from gpuhour.model import resources, vgpu
 from gpuhour.model.cluster import is_live
 from gpuhour.model.facts import Node, Pod
 from gpuhour.model.groups import group_of
@@ -31,7 +31,8 @@ def relevant_pods(pods: list[Pod], nodes: list[Node], namespaces: NamespaceLabel
 
 def _may_have_cards(node: Node) -> bool:
     labelled = Labels(node.labels).has_prefix(["nvidia.com/gpu", "cloud.google.com/gke-accelerator"])
-    return bool(labelled or node.devices or resources.extended(node.capacity))
+    listed = vgpu.CARDS in Labels(node.annotations)
+    return bool(labelled or listed or node.devices or resources.extended(node.capacity))
 
 
 def _involved(placed: Sequence[Pod], others: Sequence[Pod], namespaces: NamespaceLabels) -> Iterator[Pod]:
