@@ -15,6 +15,7 @@ CARDS = "gpuhour.io/vgpu-cards"
 # On a pod, by the controller as it lifts the gate: the card's UUID, and the policy's number.
 CARD = "gpuhour.io/vgpu-card"
 POLICY = "gpuhour.io/vgpu-policy"
+NODE = "gpuhour.io/vgpu-node"  # the card's node, to which the pod is pinned. POLICY is a label too
 GATE = "gpuhour.io/vgpu"
 
 # Served by each node, for each container. Beside Prometheus's own target labels, they carry these.
