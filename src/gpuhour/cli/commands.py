@@ -144,6 +144,7 @@ def import_(
     ] = False,
     data: options.Data = None,
     config: options.Config = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Take in kubectl output, metrics, bills, rate cards, agents' bundles or a trace."""
     from gpuhour.services import importing
@@ -183,6 +184,7 @@ def report(
     data: options.Data = None,
     config: options.Config = None,
     hub: options.Hub = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Show what the GPUs cost, who held them and how hard they worked."""
     if remote := open_hub(call):

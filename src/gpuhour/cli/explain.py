@@ -50,6 +50,7 @@ def explain(
     currency: options.Currency = None,
     data: options.Data = None,
     config: options.Config = None,
+    scheduler: options.Scheduler = None,
     hub: options.Hub = None,
 ) -> None:
     """Say why pods wait, where GPUs are stranded, and what would fit.

@@ -69,6 +69,7 @@ def export(
     currency: options.Currency = None,
     data: options.Data = None,
     config: options.Config = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Write a month's statement by team, to charge back."""
     from gpuhour.cli.destination import destination

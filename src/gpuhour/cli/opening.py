@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import typer
@@ -21,13 +22,27 @@ def open_workspace(call: typer.Context, default_data: str | None = None, log: bo
     from gpuhour.services.context import open_context
 
     flags = call.params
-    return open_context(
+    context = open_context(
         _local_data(call, default_data),
         flags.get("config") or call.obj["config"],
         console.ConsoleProgress(log),
         time_zone=flags.get("time_zone"),
         currency=flags.get("currency"),
     )
+    return _with_scheduler(call, context) if "scheduler" in flags else context
+
+
+def _with_scheduler(call: typer.Context, context: "Context") -> "Context":
+    address, where = call.params["scheduler"], "--scheduler"
+    if address is None:
+        address, where = os.environ.get("GPUHOUR_SCHEDULER") or None, "GPUHOUR_SCHEDULER"
+    if address is None:
+        return context
+    from gpuhour.store.scheduler import Scheduler
+
+    scheduler = Scheduler(address, where)
+    call.call_on_close(scheduler.close)
+    return replace(context, scheduler=scheduler)
 
 
 def workspace_location(call: typer.Context) -> str:
@@ -67,6 +82,8 @@ def open_hub(call: typer.Context) -> "Remote | None":
         return None
     if call.params.get("config") or call.obj["config"]:
         raise BadInput(f"A hub has its own settings, and {named[1]} names one. Leave out --config.")
+    if call.params.get("scheduler") is not None:
+        raise BadInput(f"A hub does its own work, and {named[1]} names one. Leave out --scheduler.")
     from gpuhour.cli.remote import Remote
 
     return Remote(*named)

@@ -37,6 +37,10 @@ Config = Annotated[
 Hub = Annotated[
     str | None, flag("--hub", "URL", "Ask this hub, with the token in GPUHOUR_TOKEN. Else GPUHOUR_HUB.")
 ]
+Scheduler = Annotated[
+    str | None,
+    flag("--scheduler", "ADDRESS", "Do the heavy work on this Dask cluster. Else GPUHOUR_SCHEDULER."),
+]
 By = Annotated[
     list[str] | None,
     flag(

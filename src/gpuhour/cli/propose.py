@@ -35,6 +35,7 @@ def propose(
     currency: options.Currency = None,
     data: options.Data = None,
     config: options.Config = None,
+    scheduler: options.Scheduler = None,
     hub: options.Hub = None,
 ) -> None:
     """Turn history into priced, backtested changes, each with a patch. It applies none."""

@@ -3,12 +3,13 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import duckdb
 
@@ -16,13 +17,17 @@ from gpuhour.ledger import folders
 from gpuhour.ledger.entries import BillFacts, DamagedCache, DayFacts, Matched, MatchFacts
 from gpuhour.ledger.plan import Plan, Planner
 from gpuhour.model.bills import BillPart
-from gpuhour.model.errors import Damaged, Unavailable
+from gpuhour.model.errors import Damaged, Unavailable, excerpt
 from gpuhour.model.exchange import target_currency
 from gpuhour.model.rates import PriceBook
 from gpuhour.model.settings import Settings
 from gpuhour.model.times import Span
 from gpuhour.store.manifest import File, Manifest, content_digest
+from gpuhour.store.pinned import Pinned
 from gpuhour.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gpuhour.store.scheduler import Scheduler
 
 _MOST_AT_ONCE = 4  # each day in flight holds its usage in memory
 _BUILDING = threading.Semaphore(_MOST_AT_ONCE)
@@ -32,6 +37,7 @@ _UNUSED = (
     *("metrics", "classes", "pool_terms", "warm_nodes", "dormant_after"),
     *("working_days", "working_hours", "team_time_zones"),
 )
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,17 @@ class Day:
 
 
 class Ledger:
-    def __init__(self, workspace: Workspace, manifest: Manifest, settings: Settings) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        settings: Settings,
+        scheduler: "Scheduler | None" = None,
+    ) -> None:
         self.planners = {
             name: Planner(name, one, manifest.owners) for name, one in sorted(manifest.clusters.items())
         }
-        self._workspace = workspace
+        self._workspace, self._manifest, self._scheduler = workspace, manifest, scheduler
         self._parts = manifest.bills
         self._book = PriceBook(manifest.rates)
         self._root = workspace.cache / "ledger"
@@ -69,15 +81,28 @@ class Ledger:
         found = {plan: self._folder(plan) for plan in plans}
         facts = {plan: known for plan, folder in found.items() if (known := folders.read(folder, DayFacts))}
         if missing := [plan for plan in found if plan not in facts]:
-            pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1))
-            try:
-                built = pool.map(lambda plan: self._build(plan, found[plan]), missing)
+            work = self._build_apart if self._scheduler else self._build_here
+            with closing(work({plan: found[plan] for plan in missing})) as built:
                 for done, (plan, day) in enumerate(zip(missing, built, strict=True), 1):
                     facts[plan] = day
                     progress(done, len(missing))
-            finally:
-                pool.shutdown(cancel_futures=True)
         return [Day(plan, found[plan], facts[plan]) for plan in plans]
+
+    def _build_here(self, missing: dict[Plan, Path]) -> Generator[DayFacts, None, None]:
+        pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1))
+        try:
+            yield from pool.map(self._build, missing, missing.values())
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _build_apart(self, missing: dict[Plan, Path]) -> Generator[DayFacts, None, None]:
+        """A worker on a shared folder has filled this very cache. From any other, the day is copied in."""
+        assert self._scheduler
+        orders = ((self._settings, plan) for plan in missing)
+        with closing(self._scheduler.map_over(self._workspace, self._manifest, _on_worker, orders)) as built:
+            for folder, (facts, files) in zip(missing.values(), built, strict=True):
+                fill = partial(folders.unpack, files, facts)
+                yield folders.read(folder, DayFacts) or folders.write(folder, fill)
 
     def clear(self) -> None:
         shutil.rmtree(self._root, ignore_errors=True)
@@ -164,3 +189,36 @@ class Ledger:
             if isinstance(error, duckdb.IOException | duckdb.InvalidInputException):
                 raise DamagedCache(str(error)) from error
             raise
+
+
+def with_ledger_of(
+    workspace: Workspace,
+    manifest: Manifest,
+    settings: Settings,
+    work: Callable[[Ledger], _Result],
+    scheduler: "Scheduler | None" = None,
+) -> _Result:
+    """The readers of a pinned commit share one. A damaged cache is cleared, and the work done again."""
+    kept = workspace.kept if isinstance(workspace, Pinned) and workspace.manifest() is manifest else {}
+    key, opened = repr(settings), partial(Ledger, workspace, manifest, settings, scheduler)
+    ledger = kept.get(key) or kept.setdefault(key, opened())
+    try:
+        return work(ledger)
+    except DamagedCache:
+        ledger.clear()
+        kept.clear()
+    try:
+        return work(opened())
+    except DamagedCache as error:
+        raise Unavailable(
+            f"{workspace.cache} cannot be rebuilt ({excerpt(error, 300)}). Nothing that was stored is lost. "
+            "Make room on that disk, or check it for faults, and try again."
+        ) from error
+
+
+def _on_worker(workspace: Pinned, order: tuple[Settings, Plan]) -> tuple[DayFacts, dict[str, bytes]]:
+    settings, plan = order
+    [day] = with_ledger_of(
+        workspace, workspace.manifest(), settings, lambda ledger: ledger.days([plan], lambda *_: None)
+    )
+    return day.facts, folders.packed(day.folder, without="rollups")

@@ -70,6 +70,23 @@ def write(folder: Path, build: Callable[[Path], _Facts]) -> _Facts:
     return facts
 
 
+def packed(folder: Path, without: str) -> dict[str, bytes]:
+    """Its files, to fill a draft on another machine."""
+    files = {path.relative_to(folder): path for path in folder.rglob("*")}
+    return {
+        name.as_posix(): path.read_bytes()
+        for name, path in files.items()
+        if name.parts[0] not in (without, _FACTS) and path.is_file()
+    }
+
+
+def unpack(files: dict[str, bytes], facts: _Facts, draft: Path) -> _Facts:
+    for name, content in files.items():
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_bytes(content)
+    return facts
+
+
 def forget_siblings(folder: Path, unread_seconds: int = DAY) -> None:
     """Other versions of the same thing go once nobody has read them for that long."""
     with suppress(OSError):

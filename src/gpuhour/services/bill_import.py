@@ -3,10 +3,13 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,11 +24,18 @@ from gpuhour.sources.files.content import Content, read_content
 from gpuhour.sources.files.streams import unpack, zip_members
 from gpuhour.store.bills import BillChange, addressed, parquet_bytes
 
+if TYPE_CHECKING:
+    from gpuhour.services.bill_files import Scanned
+    from gpuhour.sources.bills.scan import Database
+    from gpuhour.store.scheduler import Scheduler
+
+_Locate = Callable[[str], tuple[str, str, str | None]]  # its name, its file or address, and any zip member
 _Fetch = Callable[[str, Path], tuple[Path, str]]  # a local file for a path, and its name in messages
 
 
 class BillImport:
-    def __init__(self, replace: bool = False) -> None:
+    def __init__(self, replace: bool = False, scheduler: "Scheduler | None" = None) -> None:
+        self._scheduler = scheduler
         self._temporary = tempfile.TemporaryDirectory(prefix="gpuhour-")
         self._scratch = Path(self._temporary.name)
         self._parts: list[tuple[BillPart, Path]] = []
@@ -69,18 +79,27 @@ class BillImport:
                 loose[path] = file
             else:
                 yield read_content(path)
-        for names in shards(loose):
-            self._read_export(Export(source=names[0], paths=names), lambda name, _: (loose[name], name))
+        if exports := [Export(source=names[0], paths=names) for names in shards(loose)]:
+            piped = any(file.parent == self._scratch for file in loose.values())
+            locate: _Locate | None = None if piped else lambda name: (name, name, None)
+            self._read_exports(exports, lambda name, _: (loose[name], name), locate)
         if self.change.replace and not self._parts:
             raise BadInput("--replace-bills needs a bill among the files.")
 
     def _read_folder(self, folder: Folder, only: str | None = None) -> None:
+        from gpuhour.services.bill_files import no_bill
+
         exports, notices = find_exports(folder, self._scratch, only)
         if not exports:
-            raise _no_bill(folder.root)
+            raise no_bill(folder.root)
         self._notices += notices
-        for export in exports:
-            self._read_export(export, lambda path, copy: (folder.fetch(path, copy), folder.name(path)))
+        zipped = os.path.isfile(folder.root)  # noqa: PTH113
+
+        def locate(path: str) -> tuple[str, str, str | None]:
+            name = folder.name(path)
+            return (name, folder.root, path) if zipped else (name, name, None)
+
+        self._read_exports(exports, lambda path, copy: (folder.fetch(path, copy), folder.name(path)), locate)
 
     def _unpacked(self, paths: Sequence[str], fetch: _Fetch) -> Generator[tuple[Path, str], None, None]:
         """The next file is fetched and unpacked, which takes one core, while this one is scanned."""
@@ -99,23 +118,48 @@ class BillImport:
                 ready = coming.result()
             yield ready
 
-    def _read_export(self, export: Export, fetch: _Fetch) -> None:
-        from gpuhour.sources.bills.parts import read_parts
-        from gpuhour.sources.bills.scan import open_database, scan
+    def _read_exports(self, exports: Sequence[Export], fetch: _Fetch, locate: _Locate | None) -> None:
+        """Without `locate`, no other machine could find the files."""
+        from gpuhour.services.bill_files import place_of, scan_apart
 
-        with open_database(self._scratch) as database, closing(self._unpacked(export.paths, fetch)) as files:
-            layouts: list[Layout] = []
-            rows = 0
+        if not (self._scheduler and locate):
+            for export in exports:
+                self._read_export(export, partial(self._scan_here, export, fetch))
+            return
+        places = (place_of(*locate(path), _has_empty_shards(one)) for one in exports for path in one.paths)
+        with closing(self._scheduler.map(scan_apart, places)) as results:
+            for export in exports:
+                self._read_export(export, partial(self._take, islice(results, len(export.paths))))
+
+    def _scan_here(self, export: Export, fetch: _Fetch, database: "Database", layouts: list[Layout]) -> int:
+        from gpuhour.services.bill_files import scan_file
+
+        rows, may_be_empty = 0, _has_empty_shards(export)
+        with closing(self._unpacked(export.paths, fetch)) as files:
             for file, name in files:
-                # BigQuery writes empty shards.
-                if len(export.paths) > 1 and not export.name and not file.stat().st_size:
-                    continue
-                if not (found := find_layouts(file, name, self._scratch)):
-                    raise _no_bill(name)
-                for layout in found:
-                    if count := scan(database, layout, file, self._scratch, len(layouts)):
-                        layouts.append(layout)
-                        rows += count
+                scanned = scan_file(database, file, name, may_be_empty, self._scratch, len(layouts))
+                layouts += scanned.layouts
+                rows += scanned.rows
+        return rows
+
+    def _take(self, results: Iterable["Scanned"], database: "Database", layouts: list[Layout]) -> int:
+        from gpuhour.services.bill_files import take_lines
+
+        rows = 0
+        for scanned in results:
+            take_lines(database, scanned, self._scratch, len(layouts))
+            layouts += scanned.layouts
+            rows += scanned.rows
+        return rows
+
+    def _read_export(self, export: Export, fill: Callable[["Database", list[Layout]], int]) -> None:
+        """`fill` adds every file's lines and layouts, and counts their rows."""
+        from gpuhour.sources.bills.parts import read_parts
+        from gpuhour.sources.bills.scan import open_database
+
+        with open_database(self._scratch) as database:
+            layouts: list[Layout] = []
+            rows = fill(database, layouts)
             if export.rows not in (None, rows):
                 raise BadInput(
                     f"{export.source} counts {export.rows:,} rows, and its files hold {rows:,}. "
@@ -133,8 +177,6 @@ class BillImport:
                 self._parts.append((addressed(part, content), file))
 
 
-def _no_bill(name: str) -> BadInput:
-    return BadInput(
-        f"{name}: no AWS, Azure, Google Cloud or FOCUS bill is here. A folder, a zip of several files or a "
-        "prefix must hold only bills. Name other files one by one, or copy the bill again if it is damaged."
-    )
+def _has_empty_shards(export: Export) -> bool:
+    """BigQuery writes some."""
+    return len(export.paths) > 1 and not export.name

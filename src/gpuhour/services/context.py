@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.settings import Settings
@@ -11,12 +12,16 @@ from gpuhour.model.times import parse_zone
 from gpuhour.services.progress import Progress
 from gpuhour.store.workspace import SETTINGS_FILE, Workspace
 
+if TYPE_CHECKING:
+    from gpuhour.store.scheduler import Scheduler
+
 
 @dataclass(frozen=True)
 class Context:
     workspace: Workspace
     settings: Settings
     progress: Progress = field(default_factory=Progress)
+    scheduler: "Scheduler | None" = None  # without one, all is worked out here
 
 
 def data_home(name: str) -> str:

@@ -38,7 +38,7 @@ def import_files(context: Context, request: Request) -> Imported:
     check_cluster_name(request.cluster)
     found, others = find_bundles(request.paths)
     bundles = BundleImport(context, found, request.cluster)
-    with closing(BillImport(request.replace_bills)) as bills:
+    with closing(BillImport(request.replace_bills, context.scheduler)) as bills:
         return bundles.commit(_import_files(context, replace(request, paths=others), bills))
 
 

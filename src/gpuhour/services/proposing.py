@@ -19,8 +19,9 @@ from gpuhour.proposals.rules import RULES
 from gpuhour.services import tracking
 from gpuhour.services.context import Context
 from gpuhour.services.dossiers import read_dossier
-from gpuhour.services.records import Opened, open_records
+from gpuhour.services.records import Opened, Reference, open_records
 from gpuhour.services.reporting import Request, with_ledger
+from gpuhour.store.pinned import Pinned
 
 DEFAULT_WINDOW = 14 * DAY
 _STALE = 2 * DAY
@@ -34,8 +35,13 @@ def propose(context: Context, request: Request) -> Proposals:
     def work(ledger: Ledger) -> Proposals:
         opened = open_records(context, manifest, ledger, request, DEFAULT_WINDOW)
         parts, hidden = list[Appraisal](), list[str]()
-        for done, records in enumerate(opened.clusters, 1):
-            part, set_aside = _of_cluster(records, statuses)
+        results: Iterable[tuple[Appraisal, list[str]]]
+        if context.scheduler:
+            orders = ((Reference.to(records), statuses) for records in opened.clusters)
+            results = context.scheduler.map_over(context.workspace, manifest, _on_worker, orders)
+        else:
+            results = (_of_cluster(records, statuses) for records in opened.clusters)
+        for done, (part, set_aside) in enumerate(results, 1):
             parts.append(part)
             hidden += set_aside
             context.progress.step("Backtesting", done, len(opened.clusters))
@@ -80,6 +86,13 @@ def _of_cluster(records: Records, statuses: Mapping[str, Status]) -> tuple[Appra
     appraisal = appraise(dossier, list(drafts.values()))
     declined = [*appraisal.declined, *(one for one in found if isinstance(one, Declined))]
     return replace(appraisal, declined=declined), hidden
+
+
+def _on_worker(
+    workspace: Pinned, order: tuple[Reference, Mapping[str, Status]]
+) -> tuple[Appraisal, list[str]]:
+    reference, statuses = order
+    return reference.read(workspace, lambda records: _of_cluster(records, statuses))
 
 
 def _of_burst(one: Draft | Declined) -> bool:

@@ -1,17 +1,22 @@
 """Opening each cluster's part of the ledger, for the use cases that look behind its sums."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from gpuhour.ledger.cache import Ledger
 from gpuhour.ledger.records import Records
 from gpuhour.model.exchange import target_currency
 from gpuhour.model.rates import ESTIMATES
 from gpuhour.model.report import Notice
+from gpuhour.model.settings import Settings
 from gpuhour.model.times import Span
 from gpuhour.services import reporting
 from gpuhour.services.context import Context
 from gpuhour.store.manifest import Manifest
+from gpuhour.store.pinned import Pinned
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -23,16 +28,41 @@ class Opened:
     notices: list[Notice]
 
 
+@dataclass(frozen=True)
+class Reference:
+    """All that a Dask worker needs to open the same records."""
+
+    cluster: str
+    window: Span
+    currency: str
+    settings: Settings
+
+    @staticmethod
+    def to(records: Records) -> "Reference":
+        return Reference(records.name, records.window, records.currency, records.settings)
+
+    def read(self, workspace: Pinned, work: Callable[[Records], _Result]) -> _Result:
+        context, manifest = Context(workspace, self.settings), workspace.manifest()
+        request = reporting.Request(clusters=[self.cluster])
+
+        def opened(ledger: Ledger) -> _Result:
+            [records] = open_records(context, manifest, ledger, request, window=self.window).clusters
+            return work(replace(records, currency=self.currency))
+
+        return reporting.with_ledger(context, manifest, opened)
+
+
 def open_records(
     context: Context,
     manifest: Manifest,
     ledger: Ledger,
     request: reporting.Request,
     longest: int | None = None,
+    window: Span | None = None,
 ) -> Opened:
-    """`longest` bounds a window that the request leaves open."""
+    """`longest` bounds a window that the request leaves open. A `window` is taken in place of its own."""
     clusters = reporting.chosen_clusters(manifest, request.clusters, context.workspace.location)
-    window = reporting.window_of(request, reporting.known_span(clusters))
+    window = window or reporting.window_of(request, reporting.known_span(clusters))
     if longest and request.start is None and request.seconds is None:
         window = Span(max(window.start, window.end - longest), window.end)
     plans = [

@@ -1,12 +1,13 @@
 """`simulate replay`: the workspace's history, as it was and under each change."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gpuhour.ledger.cache import Ledger
 from gpuhour.ledger.node_prices import with_node_prices
 from gpuhour.ledger.peaks import read_peaks
+from gpuhour.ledger.records import Records
 from gpuhour.ledger.states import read_history
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.rates import ESTIMATES
@@ -14,9 +15,10 @@ from gpuhour.model.replay import DEFAULT_BOOT_SECONDS, Replay, Scenario, Sharing
 from gpuhour.model.times import format_time, parse_duration, to_datetime
 from gpuhour.placement.policies import policy_name
 from gpuhour.services.context import Context
-from gpuhour.services.records import Opened, open_records
+from gpuhour.services.records import Opened, Reference, open_records
 from gpuhour.services.reporting import Request, with_ledger
-from gpuhour.simulation.replay import Replayer, compare
+from gpuhour.simulation.replay import Played, Replayer, Trial, compare
+from gpuhour.store.pinned import Pinned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,14 +90,20 @@ def replay(
 
     def work(ledger: Ledger) -> Replay:
         opened = open_records(context, manifest, ledger, request)
-        replayers = [
-            Replayer(with_node_prices(history, records), read_peaks(records) if shared else None)
-            for records in opened.clusters
-            if (history := read_history(records)).observed
-        ]
+        replayers = [one for records in opened.clusters if (one := _replayer(records, shared))]
         if not replayers:
             raise _no_history(opened)
-        comparison = compare(replayers, scenarios, pools)
+        references = {records.name: Reference.to(records) for records in opened.clusters}
+
+        def play_apart(trials: Sequence[Trial]) -> Iterable[Played]:
+            assert context.scheduler
+            orders = (
+                (references[replayer.cluster], shared, replayer.families(()).index(family), scenario)
+                for replayer, family, scenario in trials
+            )
+            return context.scheduler.map_over(context.workspace, manifest, _on_worker, orders)
+
+        comparison = compare(replayers, scenarios, pools, play_apart if context.scheduler else None)
         clusters = list(dict.fromkeys(one.cluster for one in comparison.baseline.pools))
         days = (day for records in opened.clusters if records.name in clusters for day in records.days)
         return Replay(
@@ -111,6 +119,23 @@ def replay(
         )
 
     return with_ledger(context, manifest, work)
+
+
+def _replayer(records: Records, shared: bool) -> Replayer | None:
+    if not (history := read_history(records)).observed:
+        return None
+    return Replayer(with_node_prices(history, records), read_peaks(records) if shared else None)
+
+
+def _on_worker(workspace: Pinned, order: tuple[Reference, bool, int, Scenario]) -> Played:
+    """The last history is kept, since the next trial is likely of the same."""
+    reference, shared, family, scenario = order
+    known, replayer = workspace.kept.pop("replayer", (None, None))
+    if known != (reference, shared):
+        replayer = reference.read(workspace, lambda records: _replayer(records, shared))
+    workspace.kept["replayer"] = (reference, shared), replayer
+    played: Played = replayer.changed(replayer.families(())[family], scenario)
+    return played
 
 
 def _no_history(opened: Opened) -> BadInput:

@@ -10,12 +10,11 @@ from zoneinfo import ZoneInfo
 import duckdb
 
 from gpuhour.ledger import folders, rollups, sql
-from gpuhour.ledger.cache import Day, Ledger
-from gpuhour.ledger.entries import DamagedCache
+from gpuhour.ledger.cache import Day, Ledger, with_ledger_of
 from gpuhour.ledger.notes import Notes
 from gpuhour.ledger.views import Table, View
 from gpuhour.model.access import Scope
-from gpuhour.model.errors import BadInput, Unavailable, excerpt
+from gpuhour.model.errors import BadInput
 from gpuhour.model.exchange import target_currency
 from gpuhour.model.report import (
     TIME_DIMENSIONS,
@@ -113,21 +112,7 @@ def build_ledger(context: Context) -> None:
 
 
 def with_ledger(context: Context, manifest: Manifest, work: Callable[[Ledger], _Result]) -> _Result:
-    workspace, key = context.workspace, repr(context.settings)
-    kept = workspace.kept if isinstance(workspace, Pinned) and workspace.manifest() is manifest else {}
-    ledger = kept.get(key) or kept.setdefault(key, Ledger(workspace, manifest, context.settings))
-    try:
-        return work(ledger)
-    except DamagedCache:
-        ledger.clear()
-        kept.clear()
-    try:
-        return work(Ledger(context.workspace, manifest, context.settings))
-    except DamagedCache as error:
-        raise Unavailable(
-            f"{workspace.cache} cannot be rebuilt ({excerpt(error, 300)}). Nothing that was stored is lost. "
-            "Make room on that disk, or check it for faults, and try again."
-        ) from error
+    return with_ledger_of(context.workspace, manifest, context.settings, work, context.scheduler)
 
 
 def bill_notices(manifest: Manifest, ledger: Ledger, window: Span) -> list[Notice]:

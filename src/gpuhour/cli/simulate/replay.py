@@ -60,6 +60,7 @@ def replay(
     currency: options.Currency = None,
     data: options.Data = None,
     config: options.Config = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Run your history under another pool size, scoring policy or sharing plan.
 

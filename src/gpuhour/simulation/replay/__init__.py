@@ -1,7 +1,8 @@
 """History replayed under a change. Pure: the same history and scenario always give the same result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Literal
 
 from gpuhour.diagnosis.words import count, duration, listed
@@ -13,8 +14,16 @@ from gpuhour.simulation.replay.checks import check
 from gpuhour.simulation.replay.difference import difference
 from gpuhour.simulation.replay.meter import Tally, figures
 from gpuhour.simulation.replay.replayer import Replayer
+from gpuhour.simulation.replay.workload import Family
 
-__all__ = ["Replayer", "compare", "replay"]
+__all__ = ["Played", "Replayer", "Trial", "compare", "replay"]
+
+Trial = tuple[Replayer, Family, Scenario]
+Played = tuple[list[Tally], list[Shared]]
+
+
+def _in_turn(trials: Sequence[Trial]) -> Iterable[Played]:
+    return (replayer.changed(family, scenario) for replayer, family, scenario in trials)
 
 
 def replay(history: History, scenario: Scenario, peaks: Mapping[str, Peak] | None = None) -> Comparison:
@@ -22,7 +31,10 @@ def replay(history: History, scenario: Scenario, peaks: Mapping[str, Peak] | Non
 
 
 def compare(
-    replayers: Sequence[Replayer], scenarios: Sequence[Scenario], only: Sequence[str] = ()
+    replayers: Sequence[Replayer],
+    scenarios: Sequence[Scenario],
+    only: Sequence[str] = (),
+    play: Callable[[Sequence[Trial]], Iterable[Played]] | None = None,
 ) -> Comparison:
     """Over the pools that the scenarios can touch; with none, `only` those, or else all. Raises BadInput."""
     if not any(one.workload.pools for one in replayers):
@@ -34,10 +46,12 @@ def compare(
     pools = {pool for own in named for pool in own} if all(named) else ()
     parts = [(replayer, family) for replayer in replayers for family in replayer.families(pools)]
     seen = [one for replayer, family in parts for one in replayer.observed(family)]
-    unchanged = [one for replayer, family in parts for one in replayer.baseline(family)]
+    trials = [(*part, scenario) for scenario in (Scenario(), *scenarios) for part in parts]
+    played = iter((play or _in_turn)(trials))
+    unchanged = [one for own, _ in islice(played, len(parts)) for one in own]
     changes = []
     for scenario in scenarios:
-        results = [replayer.changed(family, scenario) for replayer, family in parts]
+        results = list(islice(played, len(parts)))
         tallies = [one for own, _ in results for one in own]
         shared = [one for _, own in results for one in own]
         changes.append(_changed(scenario, tallies, unchanged, shared))
