@@ -2,6 +2,11 @@
 
 import typer
 
+from gpuhour.cli.vgpu import check, node, smi
+
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Share a card: a guaranteed part, and the idle rest."
 )
+app.command()(node.node)
+app.command()(smi.smi)
+app.command()(check.check)

@@ -1,0 +1,1 @@
+"""`vgpu check`: PyTorch workloads under real shares, on a real card. Internal."""
