@@ -2,7 +2,7 @@
 
 import typer
 
-from gpuhour.cli.vgpu import check, node, smi
+from gpuhour.cli.vgpu import check, daemon, node, smi
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Share a card: a guaranteed part, and the idle rest."
@@ -10,3 +10,5 @@ app = typer.Typer(
 app.command()(node.node)
 app.command()(smi.smi)
 app.command()(check.check)
+app.command()(daemon.daemon)
+app.command()(daemon.build)

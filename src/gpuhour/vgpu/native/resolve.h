@@ -1,0 +1,5 @@
+#pragma once
+
+typedef void *(*Dlsym)(void *, const char *);
+
+Dlsym real_dlsym(void);

@@ -1,0 +1,17 @@
+/* This process's place in its container's share. */
+#pragma once
+#include <stdbool.h>
+
+#include "pages.h"
+
+extern const struct control *control;
+extern const struct slots *slots;
+extern struct slot *_Atomic own;
+
+/* Each says why on stderr when it fails. `share_open` sets `control` and `slots`; `share_join` sets `own` too. */
+bool share_open(void);
+bool share_join(void);
+
+bool share_slot_lives(unsigned index);
+bool daemon_alive(uint64_t now);
+void daemon_ring(void);
