@@ -218,7 +218,9 @@ def with_ledger_of(
 
 def _on_worker(workspace: Pinned, order: tuple[Settings, Plan]) -> tuple[DayFacts, dict[str, bytes]]:
     settings, plan = order
-    [day] = with_ledger_of(
-        workspace, workspace.manifest(), settings, lambda ledger: ledger.days([plan], lambda *_: None)
-    )
-    return day.facts, folders.packed(day.folder, without="rollups")
+
+    def work(ledger: Ledger) -> tuple[DayFacts, dict[str, bytes]]:
+        [day] = ledger.days([plan], lambda *_: None)
+        return day.facts, folders.packed(day.folder, without="rollups")
+
+    return with_ledger_of(workspace, workspace.manifest(), settings, work)

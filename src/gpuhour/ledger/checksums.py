@@ -9,7 +9,7 @@ import msgspec
 from gpuhour.ledger.entries import DamagedCache
 from gpuhour.store.integrity import version
 
-_SUMS = "checksums.json"
+SUMS = "checksums.json"
 _CHUNK = 2**20
 
 
@@ -18,9 +18,9 @@ def record(folder: Path) -> None:
     for path in folder.iterdir():
         if path.is_dir():
             record(path)
-        elif path.name != _SUMS:
+        elif path.name != SUMS:
             sums[path.name] = _checksum(path)
-    (folder / _SUMS).write_bytes(msgspec.json.encode(sums))
+    (folder / SUMS).write_bytes(msgspec.json.encode(sums))
 
 
 def checked(path: Path, surely: bool = False) -> Path:
@@ -36,7 +36,7 @@ def checked(path: Path, surely: bool = False) -> Path:
 @lru_cache(2**16)
 def _matches(path: Path, _: object, surely: bool) -> bool:
     try:
-        sums = msgspec.json.decode(path.with_name(_SUMS).read_bytes(), type=dict[str, int])
+        sums = msgspec.json.decode(path.with_name(SUMS).read_bytes(), type=dict[str, int])
     except FileNotFoundError:
         return not surely
     return sums.get(path.name) == _checksum(path)

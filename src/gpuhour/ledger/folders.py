@@ -74,9 +74,9 @@ def packed(folder: Path, without: str) -> dict[str, bytes]:
     """Its files, to fill a draft on another machine."""
     files = {path.relative_to(folder): path for path in folder.rglob("*")}
     return {
-        name.as_posix(): path.read_bytes()
+        name.as_posix(): checksums.checked(path).read_bytes()
         for name, path in files.items()
-        if name.parts[0] not in (without, _FACTS) and path.is_file()
+        if name.parts[0] != without and name.name not in (_FACTS, checksums.SUMS) and path.is_file()
     }
 
 
