@@ -121,9 +121,9 @@ class KubeClient:
             timeout=httpx.Timeout(timeout, connect=10),
         )
 
-    def get(self, path: str) -> Object | None:
+    def get(self, path: str, params: Mapping[str, str] | None = None) -> Object | None:
         """One object, or None when it does not exist or may not be read."""
-        response = self._answer(path, {}, {})
+        response = self._answer(path, params or {}, {})
         return None if response.status_code in (403, 404) else self._decode(response)
 
     def serves(self, resource: Resource) -> bool:

@@ -13,17 +13,27 @@ from gpuhour.model.errors import BadInput
 
 @contextmanager
 def serving(
-    port: int, probes: Mapping[str, Callable[[], bool]], metrics: Callable[[], bytes] | None = None
+    port: int,
+    probes: Mapping[str, Callable[[], bool]],
+    metrics: Callable[[], bytes] | None = None,
+    documents: Mapping[str, Callable[[], bytes]] | None = None,
+    flag: str = "--health-port",
 ) -> Iterator[None]:
+    """`documents` are JSON, by path."""
+    pages = {path: ("application/json", write) for path, write in (documents or {}).items()}
+    if metrics:
+        pages["/metrics"] = ("text/plain; version=0.0.4; charset=utf-8", metrics)
+
     class Probe(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
-            if metrics and path == "/metrics":
-                body = metrics()
+            if path in pages:
+                media, write = pages[path]
+                body = write()
                 self.send_response_only(200)
-                self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+                self.send_header("Content-Type", media)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
                 self.wfile.write(body)
@@ -35,7 +45,7 @@ def serving(
 
         def log_message(self, *_: object) -> None: ...
 
-    with listening(port, Probe, "--health-port"):
+    with listening(port, Probe, flag):
         yield
 
 

@@ -44,6 +44,9 @@ def create(folder: Path, holder: Holder, limits: Limits) -> Share:
         SLOTS: bytes(pages.SLOTS_BYTES),
         RECORD: json.dumps({**asdict(holder), **asdict(limits)}).encode() + b"\n",
         "policy": b"%d\n" % limits.policy,
+        "percent": b"%d\n" % limits.percent,
+        "memory_mib": b"%d\n" % (limits.quota_bytes >> 20),
+        "card": limits.card.encode() + b"\n",
     }
     try:
         for name, content in files.items():

@@ -1,0 +1,1 @@
+"""What runs on each node beside the turn daemon: the device plugin and its figures."""
