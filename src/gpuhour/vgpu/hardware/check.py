@@ -25,7 +25,6 @@ from gpuhour.vgpu.hardware.rig import Rig
 
 NEEDED_MIB = 12 * 1024
 _GIVE_UP_SECONDS = 420  # reached only when case after case waits out its time limit
-_SOURCES = Path(__file__).parents[1] / "native"
 
 Say = Callable[[str], object]
 
@@ -37,13 +36,13 @@ def _digest(files: Sequence[Path]) -> str:
 def _library(folder: Path, given: Path | None) -> tuple[Path, dict[str, str | None]]:
     if given is None:
         built = library.build(folder)
-        sources = _digest(sorted(file for file in _SOURCES.iterdir() if file.is_file()))
+        sources = _digest(sorted(library.SOURCES.glob("*.[chS]")))
         return built, {"sources_sha256": sources, "file_sha256": _digest([built])}
     try:
         with given.open("rb") as file:
             if file.read(4) != b"\x7fELF":
                 raise BadInput(f"--library {excerpt(given)} is not a library. Make one with `vgpu build`.")
-        copy = Path(shutil.copy(given, folder / "libxgpu.so"))  # LD_PRELOAD cannot name every path
+        copy = Path(shutil.copy(given, folder / library.NAME))  # LD_PRELOAD cannot name every path
     except OSError as error:
         raise BadInput(f"--library {excerpt(given)}: {error.strerror}. Name a libxgpu.so.") from error
     return copy, {"sources_sha256": None, "file_sha256": _digest([copy])}
@@ -61,7 +60,7 @@ def _warm_up(rig: Rig, names: Sequence[str]) -> None:
         rig.unconfined()
     except Broken as error:
         raise BadInput(
-            f"PyTorch cannot use the card even without a share: {error}. Install a build for this driver's CUDA."
+            f"PyTorch cannot use the card even without a share: {error}. Install a build for this driver."
         ) from error
 
 

@@ -1,8 +1,8 @@
 """The daemon, the shares and the workers that a case asks for.
 
-Importing PyTorch takes seconds, so spare workers do it ahead of time. Each is told where its share will be, and
-the share is made when a case takes the worker, before its first CUDA call. Only the shares that the case in
-hand asked for exist.
+Importing PyTorch takes seconds, so spare workers do it ahead of time. Each is told where its share will be,
+and the share is made when a case takes the worker, before its first CUDA call. Only the shares that the case
+in hand asked for exist.
 """
 
 import itertools
@@ -28,7 +28,7 @@ ALLOCATORS = {
 DAEMON = ("-m", "gpuhour", "vgpu", "daemon", "--root")
 _SPARES = 5
 _STARTS = 4
-_NOTICED_SECONDS = 0.2  # the daemon looks for folders twice as often
+_NOTICED_SECONDS = 0.2  # for the daemon to see that a folder has gone
 
 
 @dataclass(frozen=True)

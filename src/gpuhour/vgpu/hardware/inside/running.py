@@ -106,7 +106,7 @@ def profile(load: list[Any], steps: int) -> list[tuple[str, str, int]]:
 
 
 def capture(load: list[Any], end: float) -> dict[str, int]:
-    """Capture and replay until `end`, with earlier work still in flight so that the library is watching it."""
+    """Capture and replay until `end`, with earlier work in flight so that the library is watching it."""
     step, graphs = _step(*load), []
     with torch.cuda.stream(torch.cuda.Stream()):
         count = torch.zeros(1, device=loads.DEVICE)
