@@ -21,6 +21,24 @@ ENV PATH=/opt/gpuhour/bin:$PATH HOME=/tmp
 USER 65532:0
 ENTRYPOINT ["gpuhour"]
 
+# The compiler stays in this stage, which needs a base with apt.
+FROM ${BASE} AS build-vgpu
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends gcc libc6-dev
+WORKDIR /source
+COPY pyproject.toml requirements.txt README.md LICENSE ./
+COPY src src
+RUN python -m venv /opt/gpuhour \
+ && /opt/gpuhour/bin/pip install --no-cache-dir --constraint requirements.txt '.[vgpu]' \
+ && /opt/gpuhour/bin/gpuhour vgpu build --out /opt/gpuhour/lib
+
+# With `--target vgpu`: the webhook, controller, device plugin and daemon of virtual GPUs.
+FROM ${BASE} AS vgpu
+COPY --from=build-vgpu /opt/gpuhour /opt/gpuhour
+ENV PATH=/opt/gpuhour/bin:$PATH HOME=/tmp
+USER 65532:0
+ENTRYPOINT ["gpuhour"]
+
 FROM ${BASE}
 COPY --from=build /opt/gpuhour /opt/gpuhour
 # OpenShift runs an image as any user of group 0.

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gpuhour.cli import options
-from gpuhour.cli.burst.serving import prepare_to_serve
+from gpuhour.cli.serving import prepare_to_serve
 from gpuhour.cli.options import flag
 from gpuhour.model.errors import BadInput
 

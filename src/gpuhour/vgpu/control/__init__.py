@@ -1,0 +1,1 @@
+"""Admission, placement and the burst switch: what `gpuhour vgpu control` runs."""
