@@ -43,7 +43,7 @@ class Scheduler:
         if not (found and 0 < int(found["port"]) < 2**16):
             raise BadInput(f"{where}: {excerpt(address)} is not like tcp://dask:8786 or tls://dask:8786.")
         self.address = address.rstrip("/")
-        self._timeout = float(parse_timedelta(dask.config.get(_TIMEOUT)))
+        self.worker_wait_seconds = _WORKER_TIMEOUTS * float(parse_timedelta(dask.config.get(_TIMEOUT)))
         self._client = self._connect()
         self._approved: set[tuple[str, str]] = set()  # workers, and the workspace that each was seen to have
 
@@ -122,9 +122,9 @@ class Scheduler:
 
     def _check_workers(self, location: str, wait: bool) -> int:
         """Their threads. Tasks are submitted before the wait, since some clusters grow only for tasks."""
-        seconds = self._timeout * _WORKER_TIMEOUTS
+        seconds = self.worker_wait_seconds
         deadline = time.monotonic() + seconds
-        while not (threads := self._client.nthreads()) and wait:
+        while not (threads := self._threads()) and wait:
             if time.monotonic() > deadline:
                 raise Unavailable(
                     f"The Dask scheduler at {self.address} has had no worker for {seconds:g} s. "
@@ -137,6 +137,11 @@ class Scheduler:
                 self._check_sight(new, location)
             self._approved.update((worker, location) for worker in new)
         return int(sum(threads.values()))
+
+    def _threads(self) -> dict[str, int]:
+        if self._client.status != "running":  # it would try to connect again, but its tasks are gone
+            raise ConnectionError
+        return dict(self._client.nthreads())
 
     def _ask(self, workers: list[str], function: Callable[..., str], *arguments: str) -> dict[str, Any]:
         """One that has just gone is Dask's to deal with."""
