@@ -22,7 +22,7 @@ HOOKED = re.compile(
     r"|RetainAllocationHandle|Pool(Create|Destroy|TrimTo)|Get(Default)?MemPool))"
 )
 EXEMPT = {
-    r"cuMemcpy(Hto|[AD]toH)\w+|cuMemBatchDecompressAsync": "run on the copy and decompression engines",
+    r"cuMemcpy(Hto|[AD]toH)\w*|cuMemBatchDecompressAsync": "run on the copy and decompression engines",
     r"cuLaunchHostFunc|cuMemAllocHost|cuMemHostAlloc": "use the host alone",
     r"cuGraph\w*Mem(cpy|set|Alloc)Node\w*": "describe a graph, whose launch is covered",
     r"cuMemGetAllocation\w+|cuTensorMapSetAllocationClass": "take nothing",

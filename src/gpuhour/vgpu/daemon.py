@@ -1,4 +1,4 @@
-"""The node's turn daemon. The shares' folders are all its state, so it can be killed and started at any time."""
+"""The node's turn daemon. The shares' folders are all its state, so it can be killed at any time."""
 
 import fcntl
 import logging

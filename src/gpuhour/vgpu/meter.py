@@ -1,4 +1,4 @@
-"""Memory that no hook sees, such as contexts and modules: what NVML counts for a process, less what it declares."""
+"""Memory that no hook sees, such as contexts: what NVML counts for a process, less what it declares."""
 
 import logging
 import threading

@@ -4,7 +4,7 @@ One container launches at a time. It is charged for the time that it holds the c
 drained, divided by its percentage; the waiter that has been charged least goes next. Times are in seconds.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuhour.vgpu.pages import Gate
@@ -33,7 +33,7 @@ class Seen(NamedTuple):
 class Seat:
     share: float  # of the card
     capped: bool
-    seen: Seen = Seen()
+    seen: Seen = field(default_factory=Seen)
     charged: float = 0.0
     active_at: float = -QUIET
     waiting_since: float | None = None
@@ -43,7 +43,7 @@ class Seat:
     spent: bool = False
 
     def bill(self, elapsed: float) -> None:
-        """Its processes report in steps, and may overlap, but together use no more than the time there was."""
+        """Its processes report in steps and may overlap, but use no more than the time there was."""
         used = min(elapsed, self.unbilled + self.seen.busy)
         self.unbilled = min(self.unbilled + self.seen.busy - used, GRACE)
         self.budget = max(-DEBT, min(self.budget + elapsed * self.share - used, CREDIT))
