@@ -80,6 +80,7 @@ class Worker(Process):
             self._child.stdin.write(json.dumps([command, arguments]).encode() + b"\n")
 
     def answered(self, within: float) -> bool:
+        assert self._child.stdout
         return b"\n" in self._unread or bool(select.select([self._child.stdout], [], [], max(within, 0))[0])
 
     def receive(self, within: float = ANSWER_SECONDS) -> Any:

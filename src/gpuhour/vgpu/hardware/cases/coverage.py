@@ -36,7 +36,7 @@ def lookups(rig: Rig) -> Verdict:
     for kind in filter(_possible, _KINDS):
         together([container.worker], "prepare", [kind], within=FIRST_USE_SECONDS)
     lines = sorted({line for line in container.worker.stderr().splitlines() if line.startswith("xgpu")})
-    summary = f"{len(lines)} look-ups were not wrapped" + "".join(f", such as {line}" for line in lines[:1])
+    summary = f"{len(lines)} complaints, such as {lines[0]}" if lines else "every look-up was wrapped"
     return Verdict("fail" if lines else "pass", summary, {"unwrapped": lines})
 
 
