@@ -57,7 +57,8 @@ def test_every_launch_and_allocation_in_the_headers_is_covered_or_exempt_for_a_r
 
 
 def test_gated_calls_take_only_what_travels_in_one_word():
-    word = r".*\*.*|(unsigned( int| char| short| long long)?|int|size_t|CU(deviceptr_v2|stream|function|array|context)) \w+"
+    handle = "CU(deviceptr_v2|stream|function|array|context)"
+    word = rf".*\*.*|(unsigned( int| char| short| long long)?|int|size_t|{handle}) \w+"
     for variant in entry_points.covered().values():
         if entry_points.GATED.fullmatch(variant.name):
             assert all(re.fullmatch(word, one.strip()) for one in variant.parameters), variant

@@ -90,7 +90,6 @@ class Rig:
         if allocator:
             environment["LD_PRELOAD"] = f"{self._library} {os.environ.get('LD_PRELOAD', '')}".strip()
             environment[shares.VARIABLE] = str(self._folder / "links" / name)
-            environment["XGPU_DEBUG"] = "1"
             if ALLOCATORS[allocator]:
                 environment["PYTORCH_CUDA_ALLOC_CONF"] = ALLOCATORS[allocator]
         self._started.append(worker := Worker(environment, self._folder / f"{name}.log"))
