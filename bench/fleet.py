@@ -205,7 +205,8 @@ def multiply(source, location, times):
         texts = [field.name for field in schema if field.type == pa.string()]
         table = pq.ParquetFile(original.local(file), read_dictionary=texts).read(use_threads=False)
         if file.kind != "namespaces":
-            table = pa.concat_tables([_renamed(table, copy) for copy in range(times)]).unify_dictionaries()
+            table = pa.concat_tables([_renamed(table, copy) for copy in range(times)])
+        table = table if file.kind == "usage" else table.cast(schema)  # as the store has them
         new, content = parquet_file(
             "bench", file.kind, file.day, file.source, Span(file.start, file.end), table
         )

@@ -39,6 +39,7 @@ _SCALARS: dict[Any, Any] = {
     bool: pa.bool_(),
     bool | None: pa.bool_(),
 }
+_GROUP_ROWS = 2**20
 _JSON = msgspec.json.Encoder(order="deterministic")
 _Fact = TypeVar("_Fact", Node, Pod, Namespace, Object)
 
@@ -63,13 +64,38 @@ def parquet_file(
     sink = pa.BufferOutputStream()
     # Readings are picked by time alone, and the least and greatest of their other columns double the work.
     ranges = ["start"] if kind == "usage" else True
-    pq.write_table(
-        table, sink, compression="zstd", compression_level=1, store_schema=False, write_statistics=ranges
-    )
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        compression="zstd",
+        compression_level=1,
+        store_schema=False,
+        write_statistics=ranges,
+    ) as writer:
+        for group in _row_groups(table):
+            writer.write_table(group)
     content = sink.getvalue().to_pybytes()
     path = f"facts/{slug(cluster)}/{format_day(day)}/{kind}-{content_digest(content)}.parquet"
     created = min(filter(None, table["created"].to_pylist()), default=None) if kind == "nodes" else None
     return File(path, kind, day, source, span.start, span.end, created), content
+
+
+def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
+    """Each would repeat a column's whole dictionary, so reading would grow with the square of the fleet."""
+
+    def own_words(column: pa.ChunkedArray) -> pa.Array:
+        texts = column.combine_chunks()
+        used = texts.indices.dictionary_encode()
+        codes = used.indices.cast(texts.indices.type)
+        return pa.DictionaryArray.from_arrays(codes, texts.dictionary.take(used.dictionary))
+
+    if len(table) <= _GROUP_ROWS:
+        yield table
+        return
+    for start in range(0, len(table), _GROUP_ROWS):
+        columns = table.slice(start, _GROUP_ROWS).columns
+        coded = [own_words(one) if pa.types.is_dictionary(one.type) else one for one in columns]
+        yield pa.table(coded, schema=table.schema)
 
 
 def _tables(batch: Batch) -> Iterator[tuple[Kind, int, Span, pa.Table]]:
