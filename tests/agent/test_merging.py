@@ -71,10 +71,12 @@ def test_replaced_files_stay_for_a_day_and_then_go(tmp_path):
     pinned = {file.path for file in files(tmp_path) if file.kind == "nodes"}
     store(tmp_path, scene.bundles[6:8])
     assert not pinned & {file.path for file in files(tmp_path)}
+    for _ in range(2):
+        Workspace(str(tmp_path)).sweep()
     assert all((tmp_path / path).exists() for path in pinned)
     for note in (tmp_path / "superseded").iterdir():
         os.utime(note, (0, note.stat().st_mtime - DAY - 60))
-    store(tmp_path, scene.bundles[8:])
+    Workspace(str(store(tmp_path, scene.bundles[8:]))).sweep()
     assert not any((tmp_path / path).exists() for path in pinned)
     assert Workspace(str(tmp_path)).damaged(files(tmp_path)) == []
 

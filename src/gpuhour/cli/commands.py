@@ -11,6 +11,7 @@ import typer
 from gpuhour.cli import (
     agent,
     burst,
+    compact,
     console,
     explain,
     export,
@@ -18,10 +19,11 @@ from gpuhour.cli import (
     options,
     proposals,
     propose,
+    repair,
     simulate,
     vgpu,
 )
-from gpuhour.cli.opening import live_request, open_hub, open_workspace, operator
+from gpuhour.cli.opening import live_request, open_hub, open_workspace, operator, workspace_location
 from gpuhour.cli.options import CheckFormat, Format, flag
 from gpuhour.model.errors import BadInput
 from gpuhour.model.report import parse_dimensions, wants_overview
@@ -222,8 +224,10 @@ app.command()(propose.propose)
 app.add_typer(proposals.app, name="proposals")
 app.add_typer(simulate.app, name="simulate")
 app.command()(export.export)
+app.command()(compact.compact)
 app.add_typer(hub.app, name="hub")
 app.command()(agent.agent)
+app.command()(repair.repair)
 app.add_typer(burst.app, name="burst")
 app.add_typer(vgpu.app, name="vgpu")
 
@@ -233,6 +237,9 @@ def doctor(
     call: typer.Context,
     rbac: Annotated[
         bool, typer.Option("--rbac", help="Print the ClusterRole that scan needs, and stop.")
+    ] = False,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Check only the workspace and its database, with no cluster.")
     ] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.KubeContext = None,
@@ -254,12 +261,17 @@ def doctor(
     """Check each source and print the cure. Exits 1 if a check fails."""
     from gpuhour.render.checks import check_text, checks_json
     from gpuhour.services.doctor import examine, rbac_manifest
+    from gpuhour.services.doctor_stored import check_stored
 
     if rbac:
         console.out(rbac_manifest())
         return
     checks = []
-    for check in examine(open_workspace(call), live_request(call, window)):
+    for check in (
+        check_stored(workspace_location(call))
+        if stored
+        else examine(open_workspace(call), live_request(call, window))
+    ):
         checks.append(check)
         if format is CheckFormat.table:
             console.out(check_text(check))

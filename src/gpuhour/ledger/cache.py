@@ -17,11 +17,11 @@ from gpuhour.ledger import folders
 from gpuhour.ledger.entries import BillFacts, DamagedCache, DayFacts, Matched, MatchFacts
 from gpuhour.ledger.plan import Plan, Planner
 from gpuhour.model.bills import BillPart
-from gpuhour.model.errors import Damaged, Unavailable, excerpt
+from gpuhour.model.errors import BadInput, Damaged, Unavailable, excerpt
 from gpuhour.model.exchange import target_currency
 from gpuhour.model.rates import PriceBook
 from gpuhour.model.settings import Settings
-from gpuhour.model.times import Span
+from gpuhour.model.times import Span, format_time
 from gpuhour.store.manifest import File, Manifest, content_digest
 from gpuhour.store.pinned import Pinned
 from gpuhour.store.workspace import Workspace
@@ -35,7 +35,7 @@ _LOCKS = [threading.Lock() for _ in range(256)]
 # Settings that no row depends on, so that changing one rebuilds nothing.
 _UNUSED = (
     *("metrics", "classes", "pool_terms", "warm_nodes", "dormant_after"),
-    *("working_days", "working_hours", "team_time_zones"),
+    *("working_days", "working_hours", "team_time_zones", "keep_months"),
 )
 _Result = TypeVar("_Result")
 
@@ -72,6 +72,13 @@ class Ledger:
         self._known: dict[Plan, Day] = {}
 
     def days(self, plans: Sequence[Plan], progress: Callable[[int, int], None]) -> list[Day]:
+        for plan in plans:
+            # Without its pods, a day would pass for idle.
+            if (
+                plan.window.start < (kept := self._manifest.clusters[plan.cluster].kept_from)
+                and not plan.moment
+            ):
+                raise history_dropped(kept)
         days = [self._known.get(plan) for plan in plans]
         new = [plan for plan, day in zip(plans, days, strict=True) if not (day and folders.touch(day.folder))]
         self._known.update(zip(new, self._days(new, progress), strict=True))
@@ -156,7 +163,7 @@ class Ledger:
         ]
 
     def _folder(self, plan: Plan) -> Path:
-        name = f"{content_digest(plan.cluster.encode())[:12]}-{'now' if plan.moment else plan.day}"
+        name = f"{folder_prefix(plan.cluster)}-{'now' if plan.moment else plan.day}"
         return (
             self._root
             / name
@@ -189,6 +196,17 @@ class Ledger:
             if isinstance(error, duckdb.IOException | duckdb.InvalidInputException):
                 raise DamagedCache(str(error)) from error
             raise
+
+
+def folder_prefix(cluster: str) -> str:
+    return content_digest(cluster.encode())[:12]
+
+
+def history_dropped(kept_from: int) -> BadInput:
+    return BadInput(
+        f"History before {format_time(kept_from)} was dropped by keep_months, so its figures cannot be "
+        "worked out again. Begin there or later, export a frozen month, or restore a backup elsewhere."
+    )
 
 
 def with_ledger_of(

@@ -48,6 +48,7 @@ class Settings:
     working_days: str = "Mon-Fri"
     working_hours: str = "08:00-19:00"
     team_time_zones: dict[str, str] = field(default_factory=dict)
+    keep_months: int | None = None
     time_zone: str = "UTC"
     currency: str | None = None
     exchange_rates: dict[str, float | dict[str, float]] = field(default_factory=dict)

@@ -82,6 +82,8 @@ class BundleImport:
             changed |= ingest(workspace, name, bundle)
             workspace.merge_small_files(name)
             self._context.progress.step("Importing bundles", done, len(self._paths))
+        if self._paths:
+            workspace.sweep()  # there may be no hub to do it
         counts = {name: getattr(others, name) + len(keys) for name, keys in self._seen.items()}
         names = {*self._names.values(), *filter(None, [others.cluster])}
         return replace(others, cluster=names.pop() if len(names) == 1 else None, changed=changed, **counts)

@@ -70,6 +70,9 @@ def _reconcile(
                 )
             )
     warnings = reporting.bill_notices(manifest, ledger, window)
+    if window.start < (kept := reporting.kept_from(manifest.clusters)):
+        message = f"Node-hours before {format_time(kept)} are left out: keep_months dropped that history."
+        warnings.append(Notice("history-dropped", message))
     if not any(one.facts.clusters for one in ledger.matched) and any(
         month.unmatched_machines for month in months
     ):

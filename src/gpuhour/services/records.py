@@ -62,7 +62,7 @@ def open_records(
 ) -> Opened:
     """`longest` bounds a window that the request leaves open. A `window` is taken in place of its own."""
     clusters = reporting.chosen_clusters(manifest, request.clusters, context.workspace.location)
-    window = window or reporting.window_of(request, reporting.known_span(clusters))
+    asked, window = window, window or reporting.window_of(request, reporting.known_span(clusters))
     if longest and request.start is None and request.seconds is None:
         window = Span(max(window.start, window.end - longest), window.end)
     plans = [
@@ -76,6 +76,8 @@ def open_records(
     currency, notices = reporting.chosen_currency(
         days, target_currency(settings.currency, settings.exchange_rates)
     )
+    if not (longest or asked):
+        notices += reporting.retention_notices(clusters, request, window)
     records = [
         Records(
             name=name,

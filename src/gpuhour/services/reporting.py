@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import duckdb
 
 from gpuhour.ledger import folders, rollups, sql
-from gpuhour.ledger.cache import Day, Ledger, with_ledger_of
+from gpuhour.ledger.cache import Day, Ledger, history_dropped, with_ledger_of
 from gpuhour.ledger.notes import Notes
 from gpuhour.ledger.views import Table, View
 from gpuhour.model.access import Scope
@@ -30,6 +30,7 @@ from gpuhour.model.report import (
 from gpuhour.model.times import (
     BUCKET,
     HOUR,
+    LATEST,
     LONGEST_WINDOW,
     Span,
     format_time,
@@ -39,6 +40,7 @@ from gpuhour.model.times import (
 )
 from gpuhour.services import scoping
 from gpuhour.services.context import Context
+from gpuhour.services.future import future_notices
 from gpuhour.store.manifest import Cluster, Manifest
 from gpuhour.store.pinned import Pinned
 
@@ -98,12 +100,10 @@ def build_report(
 def build_ledger(context: Context) -> None:
     """Every day, its rollups and the present, so that a server's reports have only to sum."""
     manifest = context.workspace.manifest()
-    known = known_span(manifest.clusters)
+    kept = known_span(manifest.clusters).within(Span(kept_from(manifest.clusters), LATEST))
 
     def work(ledger: Ledger) -> None:
-        plans = [
-            plan for one in ledger.planners.values() for plan in (*one.days(known), one.moment()) if plan
-        ]
+        plans = [plan for one in ledger.planners.values() for plan in (*one.days(kept), one.moment()) if plan]
         for day in ledger.days(plans, lambda *_: None):
             rollups.roll_up(day, ZoneInfo(context.settings.time_zone))
             folders.forget_siblings(day.folder, HOUR)  # a server leaves some behind at every refresh
@@ -132,6 +132,7 @@ def _report(
     clusters = chosen_clusters(manifest, request.clusters, context.workspace.location, scope)
     known = known_span(clusters or manifest.clusters)
     window = window_of(request, known)
+    dropped = retention_notices(clusters, request, window)
     past = window.within(Span(0, max(known.end, int(time.time()))))
     planners = [ledger.planners[name] for name in clusters]
     plans = [plan for planner in planners for plan in planner.days(past)]
@@ -187,6 +188,7 @@ def _report(
             *(scoping.gap_notices(history) if total.observed_share == 1 and of_owners else ()),
             *_unmeasured(basis, notices),
             *others,
+            *future_notices(clusters, int(time.time())),
             *bill_notices(manifest, ledger, window),
             *notes.notices(),
         ]
@@ -207,7 +209,7 @@ def _report(
         rows=rows,
         breakdowns=breakdowns,
         current=current,
-        warnings=warnings,
+        warnings=[*dropped, *warnings],
         more_rows=more_rows,
     )
 
@@ -251,7 +253,21 @@ def known_span(clusters: dict[str, Cluster]) -> Span:
     files = [file for cluster in clusters.values() for file in cluster.files]
     spans = spans or [Span(file.start, file.end) for file in [f for f in files if f.kind == "nodes"] or files]
     spans = spans or [span for cluster in clusters.values() for span in cluster.complete] or [Span(0, 0)]
-    return Span(min(span.start for span in spans), max(span.end for span in spans))
+    known = Span(min(span.start for span in spans), max(span.end for span in spans))
+    return known.within(Span(kept_from(clusters), known.end)) if known.end > kept_from(clusters) else known
+
+
+def kept_from(clusters: dict[str, Cluster]) -> int:
+    return max((cluster.kept_from for cluster in clusters.values()), default=0)
+
+
+def retention_notices(clusters: dict[str, Cluster], request: Request, window: Span) -> list[Notice]:
+    """For a window that was left open, and would once have begun earlier."""
+    if not (kept := kept_from(clusters)) or request.start is not None or request.seconds is not None:
+        return []
+    if window.end <= kept:
+        raise history_dropped(kept)
+    return [Notice("history-dropped", f"History before {format_time(kept)} was dropped by keep_months.")]
 
 
 def window_of(request: Request, known: Span) -> Span:

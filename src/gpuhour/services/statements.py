@@ -120,6 +120,8 @@ def _statement(
         kept = frozen[0].terms
         context = _with(context, idle=kept.idle, currency=kept.currency, time_zone=kept.time_zone)
     settings, manifest = context.settings, context.workspace.manifest()
+    if frozen and span.start < reporting.kept_from(manifest.clusters):
+        return _as_frozen(month, frozen, now, manifest.simulated), []
     request = reporting.Request(start=span.start, end=span.end, by=chargeback.DIMENSIONS)
     report = reporting.build_report(context, request)
     lines, notices = chargeback.charge(report.rows, report.currency, settings.idle_cost, settings.pool_owners)
@@ -137,6 +139,20 @@ def _statement(
         warnings=[*notices, *report.warnings],
     )
     return statement, periods.obstacles(report, manifest, span)
+
+
+def _as_frozen(month: str | None, frozen: Sequence[Revision], now: int, simulated: bool) -> Statement:
+    message = (
+        f"The history of {month} was dropped by keep_months. It is as frozen, and gets no more adjustments."
+    )
+    return Statement(
+        month=month,
+        as_of=now,
+        simulated=simulated,
+        coverage=frozen[-1].coverage,
+        revisions=list(frozen),
+        warnings=[Notice("history-dropped", message)],
+    )
 
 
 def _freeze(

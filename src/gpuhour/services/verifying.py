@@ -47,8 +47,10 @@ def look_for_signs(
         seen = Seen(state, read_history(records))
         return {one.key: signs.notice(one, seen) for one in watched}
 
+    cluster = watched[0].promise.cluster
     start = min(map(signs.watched_since, watched)) - signs.LOOK_BACK
-    return _with_records(context, manifest, watched[0].promise.cluster, start, work)
+    first_whole_day = -(-manifest.clusters[cluster].kept_from // DAY) * DAY
+    return _with_records(context, manifest, cluster, max(start, first_whole_day), work)
 
 
 def measure(

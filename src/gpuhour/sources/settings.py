@@ -8,6 +8,7 @@ from typing import Any, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
+from gpuhour.model.compaction import check_keep_months
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.schedules import parse_working_days, parse_working_hours
 from gpuhour.model.settings import Settings
@@ -49,6 +50,7 @@ def read_settings(content: Content) -> Settings:
     for pool, nodes in settings.warm_nodes.items():
         if nodes < 0:
             raise BadInput(f"{content.name}, warm_nodes.{pool}: give a number of nodes, 0 or more.")
+    check_keep_months(settings.keep_months, f"{content.name}, keep_months")
     parse_working_days(settings.working_days, f"{content.name}, working_days")
     parse_working_hours(settings.working_hours, f"{content.name}, working_hours")
     for name, rule in settings.metrics.items():

@@ -1,17 +1,14 @@
 """Where a workspace's bytes live: a folder, or an S3 prefix."""
 
-import errno
 import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from gpuhour.model.errors import AccessRefused, BadInput, Unavailable
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from gpuhour.model.errors import NO_ROOM, AccessRefused, BadInput, Unavailable
 
 
 class Blobs(Protocol):
@@ -19,6 +16,9 @@ class Blobs(Protocol):
 
     def list(self, folder: str) -> dict[str, float]:
         """The names in a folder, with the time each was written."""
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of everything below a folder, by its whole path."""
 
     def read(self, path: str) -> bytes | None: ...
 
@@ -83,6 +83,16 @@ class FolderBlobs:
                     found[entry.name] = entry.stat().st_mtime
                 except FileNotFoundError:
                     continue  # another writer's temporary file
+        return found
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        with disk_errors(self.root):
+            for parent, _, names in os.walk(self.root / folder):
+                below = Path(parent).relative_to(self.root).as_posix()
+                for name in names:
+                    with suppress(FileNotFoundError):
+                        found[f"{below}/{name}"] = Path(parent, name).stat().st_size
         return found
 
     def read(self, path: str) -> bytes | None:

@@ -41,6 +41,7 @@ class Cluster(Struct, forbid_unknown_fields=True):
     fetched: dict[str, list[Span]] = {}  # what each Prometheus has already answered for
     # A receipt is seen for weeks after its days. Kept here, a new look at it rebuilds none of them.
     leases: list[Lease] = []
+    kept_from: int = 0  # retention dropped facts before this, so no earlier day may be built
 
 
 class Manifest(Struct, forbid_unknown_fields=True):
@@ -54,12 +55,18 @@ class Manifest(Struct, forbid_unknown_fields=True):
     superseded_bills: list[BillPart] = []
     taken: dict[str, int] = {}  # the time given to each untimed file, by digest
     owners: list[Ownership] = []
+    indexes: dict[str, list[str]] = {}  # by cluster: the lists of its other files. Only as it is stored
+
+    def paths(self) -> list[str]:
+        """Of every data file."""
+        facts = (file.path for cluster in self.clusters.values() for file in cluster.files)
+        return sorted({*facts, *(part.path for part in (*self.bills, *self.superseded_bills))})
 
     def cluster_with_uid(self, uid: str | None) -> str | None:
         return next((name for name, cluster in self.clusters.items() if uid and cluster.uid == uid), None)
 
 
-class _Versioned(Struct):
+class Versioned(Struct):
     format: int
 
 
@@ -82,7 +89,7 @@ def decode(content: bytes, where: str) -> Manifest:
         content = content[: seal.start()] + b"}"
     broken = seal and content_digest(content).encode() != seal[1]
     try:
-        version = msgspec.json.decode(content, type=_Versioned).format
+        version = msgspec.json.decode(content, type=Versioned).format
         newer = f"{where} has format {version}, and this gpuhour reads up to {FORMAT}. Upgrade gpuhour."
         if broken:
             changed = "is damaged: it has changed since it was written."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from gpuhour.model.errors import AccessRefused, BadInput, Unavailable
 from gpuhour.store.blobs import FolderBlobs
@@ -37,13 +38,17 @@ class S3Blobs:
             raise Unavailable(f"{self._location}: {error}") from error
 
     def list(self, folder: str) -> dict[str, float]:
+        return {name: item["LastModified"].timestamp() for name, item in self._objects(folder).items()}
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        return {f"{folder}/{name}": item["Size"] for name, item in self._objects(folder).items()}
+
+    def _objects(self, folder: str) -> dict[str, Any]:
         prefix = f"{self._prefix}{folder}/"
         with self._errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
             return {
-                item["Key"].removeprefix(prefix): item["LastModified"].timestamp()
-                for page in pages
-                for item in page.get("Contents", ())
+                item["Key"].removeprefix(prefix): item for page in pages for item in page.get("Contents", ())
             }
 
     def read(self, path: str) -> bytes | None:

@@ -14,7 +14,7 @@ from gpuhour.model.errors import BadInput, Damaged, GpuhourError, Unavailable
 from gpuhour.model.facts import Batch
 from gpuhour.model.rates import Rate, check_ties
 from gpuhour.model.times import DAY, Span, merge
-from gpuhour.store import integrity, superseded
+from gpuhour.store import indexes, integrity, superseded
 from gpuhour.store import manifest as manifests
 from gpuhour.store.bills import BillChange
 from gpuhour.store.blobs import open_blobs
@@ -45,6 +45,7 @@ class Workspace:
     def __init__(self, location: str) -> None:
         self.location = location
         self._blobs = open_blobs(location)
+        self._indexes = indexes.Indexes(self._blobs, location)
         self.cache = self._blobs.cache
 
     def manifest(self) -> Manifest:
@@ -73,13 +74,14 @@ class Workspace:
     def commit(self, change: Change) -> bool:
         """False when the workspace already held all of it."""
         self.check(change)
-        files = self._write(change)
+        writing = superseded.Writing(self._blobs)
+        files = self._write(change, writing)
 
         def edit(manifest: Manifest) -> None:
             _apply(manifest, change, files, self.location)
-            change.bills.apply(manifest, self.local, self._store)
+            change.bills.apply(manifest, self.local, writing.store)
 
-        return self._update(edit)
+        return self._update(edit, writing)
 
     def revise(self, edit: Callable[[Manifest], None]) -> bool:
         """Commit an edit of the owners or rates. It is made again if another writer commits first."""
@@ -104,32 +106,61 @@ class Workspace:
             if listed.issuperset(old):  # else another writer has merged some of them
                 manifest.clusters[cluster].files = sorted(listed.difference(old) | {new})
 
-        self._store(new.path, content)
-        self._update(edit)
-        superseded.retire(self._blobs, [file.path for file in (*old, new)], self.manifest())
+        writing = superseded.Writing(self._blobs)
+        writing.store(new.path, content)
+        self._update(edit, writing)
 
-    def _write(self, change: Change) -> list[File]:
+    def index_files(self, dry_run: bool = False) -> int:
+        """Move the names of settled files out of the manifest, and count them."""
+        stored = self._stored()[1]
+        manifest, writing = self._indexes.unfolded(stored), superseded.Writing(self._blobs)
+        listed = {file for cluster in stored.clusters.values() for file in cluster.files}
+        count = sum(file in listed for _, files in indexes.due(manifest) for file in files)
+        if not dry_run:
+            self._update(lambda _: None, writing, self._indexes.write(manifest, writing.store))
+        return count
+
+    def sweep(self, dry_run: bool = False) -> superseded.Swept:
+        """Delete the files that have been unused for a day."""
+
+        def listed() -> set[str]:
+            stored = self._stored()[1]
+            own = (
+                copy for paths in stored.indexes.values() for path in paths for copy in indexes.copies(path)
+            )
+            return {*own, *self._indexes.unfolded(stored).paths()}
+
+        return superseded.sweep(self._blobs, listed, dry_run)
+
+    def _write(self, change: Change, writing: superseded.Writing) -> list[File]:
         from gpuhour.store.tables import parquet_files
 
         files = []
         for batch in change.batches:
             for file, content in parquet_files(change.cluster, batch):
-                self._store(file.path, content)
+                writing.store(file.path, content)
                 files.append(file)
         return files
 
-    def _store(self, path: str, content: bytes) -> None:
-        integrity.store(self._blobs, path, content)
-
-    def _update(self, edit: Callable[[Manifest], None]) -> bool:
+    def _update(
+        self,
+        edit: Callable[[Manifest], None],
+        writing: superseded.Writing | None = None,
+        offered: Mapping[str, Sequence[str]] | None = None,
+    ) -> bool:
+        """`offered` are indexes to use in place of the manifest's own."""
+        writing = writing or superseded.Writing(self._blobs)
         for attempt in range(_COMMIT_TRIES):
-            number, manifest = self._latest()
-            before = manifests.encode(manifest)
+            number, stored = self._stored()
+            before, manifest = manifests.encode(stored), self._indexes.unfolded(stored)
             edit(manifest)
-            after = manifests.encode(manifest)
+            after = manifests.encode(self._indexes.folded(manifest, offered or stored.indexes))
             if after == before:
                 return False
+            writing.check()
             if self._publish(number + 1, manifest, manifests.sealed(after)):
+                with suppress(GpuhourError):  # the commit has landed
+                    writing.confirm()
                 return True
             time.sleep(random.uniform(0, 0.01 * min(attempt, 20)))
         raise Unavailable(f"{self.location}: other writers kept committing first. Run the command again.")
@@ -155,6 +186,10 @@ class Workspace:
         }
 
     def _latest(self) -> tuple[int, Manifest]:
+        number, stored = self._stored()
+        return number, self._indexes.unfolded(stored)
+
+    def _stored(self) -> tuple[int, Manifest]:
         for _ in range(_COMMIT_TRIES):
             spare = max(self._commits(SPARES), default=0)  # first, as it is written last
             if spare > (number := max(self._commits(), default=0)):
@@ -182,11 +217,7 @@ class Workspace:
 
     def _listed(self, numbers: Iterable[int]) -> set[str]:
         contents = filter(None, (self._blobs.read(manifest_path(number)) for number in numbers))
-        listed = [manifests.decode(content, self.location) for content in contents]
-        files = (file for one in listed for cluster in one.clusters.values() for file in cluster.files)
-        return {file.path for file in files} | {
-            part.path for one in listed for part in (*one.bills, *one.superseded_bills)
-        }
+        return {path for content in contents for path in manifests.decode(content, self.location).paths()}
 
 
 def manifest_path(number: int, folder: str = COMMITS) -> str:

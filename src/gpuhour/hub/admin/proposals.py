@@ -22,6 +22,7 @@ from gpuhour.proposals.verify import lifecycle
 from gpuhour.render.plain import as_json, plain
 from gpuhour.render.proposals.files import tracked_files
 from gpuhour.services import proposing, tracking
+from gpuhour.services.context import Context
 from gpuhour.services.extents import read_extent
 from gpuhour.services.reporting import Request
 from gpuhour.store import tracked
@@ -45,11 +46,18 @@ def on_offer(hub: Hub, scope: Scope | None, patience: float | None = None) -> Pr
     return hub.results.proposals(scope, Request(), patience=patience)
 
 
+def _kept_from(context: Context) -> dict[str, int]:
+    return {name: cluster.kept_from for name, cluster in context.workspace.manifest().clusters.items()}
+
+
 def rounds(hub: Hub, scope: Scope | None, id: str | None = None) -> list[Tracked]:
     """The largest promise first."""
     with hub.database.reading() as connection:
         now, stored = int(time.time()), tracked.read(connection)
     stored = [lifecycle.awake(one, now) for one in stored if id in (None, one.id)]
+    if scope:  # other teams' names are told by the facts, and those behind an old promise may be gone
+        kept_from = hub.results.derived(_kept_from)
+        stored = [one for one in stored if one.evidence.start >= kept_from.get(one.promise.cluster, 0)]
     promises = hub.results.promises(scope, [one.promise for one in stored])
     found = [
         replace(_without_the_pool(one) if scope else one, promise=replace(promise, status=one.status))

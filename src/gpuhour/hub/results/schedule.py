@@ -8,7 +8,7 @@ from typing import Literal
 
 from gpuhour.hub.results.worker import told
 
-Kind = Literal["bills", "ledger", "advice", "savings", "alerts"]
+Kind = Literal["bills", "ledger", "advice", "savings", "alerts", "compaction"]
 _RETRY_SECONDS = 300
 
 
@@ -26,7 +26,10 @@ class Refresh:
 
 
 class Job:
-    def __init__(self, kind: Kind, every_seconds: int, work: Callable[[], object]) -> None:
+    def __init__(
+        self, kind: Kind, every_seconds: int, work: Callable[[], object], first_after: int = 0
+    ) -> None:
+        self._first_after = first_after
         self.state = Refresh(kind=kind, every_seconds=every_seconds)
         self.once_done = threading.Event()
         self._work, self._woken, self._stopped = work, threading.Event(), False
@@ -48,6 +51,8 @@ class Job:
             self._thread.join()
 
     def _repeat(self) -> None:
+        if self._first_after and self._woken.wait(self._first_after):
+            self._woken.clear()
         while not self._stopped:
             started, error = time.monotonic(), ""
             self.state = replace(self.state, running=True)
