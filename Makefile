@@ -42,6 +42,7 @@ bench: lab
 	$(BIN)/python -m bench.agent
 	$(BIN)/python -m bench.burst
 	$(BIN)/python -m bench.burst_faults
+	$(BIN)/python -m bench.vgpu
 
 # Needs uv on the PATH.
 pin:

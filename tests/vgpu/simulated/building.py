@@ -33,7 +33,7 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[Path], object]) -
 
 
 def build(folder: Path | None = None) -> Path:
-    """A folder for LD_LIBRARY_PATH, with libcuda.so.1 and libnvidia-ml.so.1: the cache, or a copy in `folder`."""
+    """A folder of libcuda.so.1 and libnvidia-ml.so.1 for LD_LIBRARY_PATH: the cache, or a copy."""
     sources = [*HERE.glob("*.[ch]"), HERE / "entries.py", Path(__file__), INCLUDE / "cudaTypedefs.h"]
     built = cached("driver", sources, _compile)
     return Path(shutil.copytree(built, folder, symlinks=True, dirs_exist_ok=True)) if folder else built

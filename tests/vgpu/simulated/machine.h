@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdint.h>
 
-enum { CARDS = 32, TENANTS = 64, SPANS = 1 << 17 };
+enum { CARDS = 64, TENANTS = 64, SPANS = 1 << 16 };
 
 /* A process on a card. It holds a record lock on its own bytes of the file, which is how its death shows. */
 struct tenant {

@@ -82,7 +82,7 @@ class Machine:
         uuid = uuid or f"GPU-{uuids.uuid5(uuids.NAMESPACE_URL, f'{self.path}/{len(self.cards)}')}"
         sizes = memory_mib * MIB, context_mib * MIB
         index = _books().books_add(self.handle, uuid.encode(), name.encode(), *sizes, mig)
-        assert index >= 0, "a simulated machine holds 32 cards"
+        assert index >= 0, "a simulated machine holds 64 cards"
         self.cards.append(Card(self, index, uuid, name, memory_mib, context_mib))
         return self.cards[-1]
 
