@@ -132,8 +132,8 @@ def test_a_newer_or_damaged_database_is_refused(books):
     export(fill(books), freeze=True)
     with closing(sqlite3.connect(books.data / "decisions.sqlite")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(BadInput, match="Upgrade gpuhour"):
+    with pytest.raises(Unavailable, match="Upgrade gpuhour"):
         export(books)
     (books.data / "decisions.sqlite").write_text("not a database" * 100)
-    with pytest.raises(Unavailable, match="restore it"):
+    with pytest.raises(Unavailable, match="is damaged"):
         export(books)

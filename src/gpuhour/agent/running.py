@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -18,8 +19,8 @@ from gpuhour.kube.config import load_target
 from gpuhour.model.errors import AccessRefused, GpuhourError
 from gpuhour.model.facts import Node
 from gpuhour.model.settings import MetricRule
-from gpuhour.model.times import DAY
-from gpuhour.services import health
+from gpuhour.model.times import DAY, Span
+from gpuhour.services import clocks, health
 from gpuhour.sources.bundles.format import Bundle, TooLarge, encode
 from gpuhour.sources.prometheus.connect import Options
 
@@ -27,6 +28,7 @@ _TICK = 0.1
 _STUCK_AFTER = 600
 _PARTING_SECONDS = 10  # within a pod's usual 30, with the last bundle
 _PROMETHEUS_EVERY = 30
+_MOST_UNWRITTEN_BYTES = 16 * 2**20
 _log = logging.getLogger(__name__)
 
 
@@ -49,6 +51,8 @@ def run(request: Request, sender: Sender | None, stopping: Callable[[], bool]) -
     with ExitStack() as stack:
         kube = stack.enter_context(closing(KubeClient(load_target(request.kubeconfig, request.context))))
         uid = _cluster_uid(kube)
+        for notice in clocks.require_close(kube):
+            _log.warning("%s", notice.message)
         spool = stack.enter_context(closing(Spool(request.spool, uid, request.spool_limit)))
         agent = _Agent(request, kube, spool, Tracker(uid), sender)
         if request.health_port is not None:
@@ -94,6 +98,7 @@ class _Agent:
         self._beat = time.monotonic()
         self._ending, self._spooled, self._introduced = (threading.Event() for _ in range(3))
         self._disk = _Trouble("Bundles are written again.")
+        self._unwritten: deque[tuple[Span, bytes]] = deque()  # while the spool's disk is full
 
     def is_alive(self) -> bool:
         return time.monotonic() - self._beat < _STUCK_AFTER
@@ -148,12 +153,27 @@ class _Agent:
             self._nodes = batch.nodes
             try:
                 content = encode(Bundle(cluster=self._request.cluster, covers="watch", batch=batch))
-                self._spool.add(batch.span, "watch", content)
-            except (GpuhourError, TooLarge) as error:
+            except TooLarge as error:
                 self._disk.met(f"{error} Until that is put right, the time counts as unwatched.")
             else:
-                self._disk.passed()
-                self._spooled.set()
+                self._unwritten.append((batch.span, content))
+                self._flush()
+
+    def _flush(self) -> None:
+        while self._unwritten:
+            span, content = self._unwritten[0]
+            try:
+                self._spool.add(span, "watch", content)
+            except GpuhourError as error:
+                self._disk.met(
+                    f"{error} Until then the latest bundles wait in memory; earlier time is unwatched."
+                )
+                while sum(len(one) for _, one in self._unwritten) > _MOST_UNWRITTEN_BYTES:
+                    self._unwritten.popleft()
+                return
+            self._unwritten.popleft()
+            self._disk.passed()
+            self._spooled.set()
 
     def _send(self) -> None:
         assert self._sender

@@ -59,12 +59,13 @@ class Sender:
                 if (content := spool.read(entry)) is None:
                     continue
                 try:
-                    spool.note(self._push(http, entry, content).held)
+                    held = self._push(http, entry, content).held
                 except Refused as error:
                     _log.warning("The hub refused %s, which is set aside: %s", entry.path.name, error)
                     spool.set_aside(entry)
                 else:
-                    spool.remove(entry)
+                    spool.remove(entry)  # first, as the note may need its room
+                    spool.note(held)
                     sent += 1
                 self._faults.pop(entry.path, None)
         return sent

@@ -49,14 +49,16 @@ class Spool:
             except BlockingIOError:
                 self.close()
                 raise BadInput(f"--spool {folder}: another agent is using it. Give each its own.") from None
-            self._state = self._read_state() or _State(cluster_uid)
+            known = self._read_state()
+            self._state = known or _State(cluster_uid)
             if self._state.cluster_uid != cluster_uid:
                 self.close()
                 raise BadInput(
                     f"--spool {folder} belongs to the cluster whose kube-system UID is "
                     f"{self._state.cluster_uid}, and this one's is {cluster_uid}. Give another folder."
                 )
-            self._write(_STATE, msgspec.json.encode(self._state))
+            if not known:  # on a full disk the agent must still start, since sending is what makes room
+                self._write(_STATE, msgspec.json.encode(self._state))
 
     def close(self) -> None:
         self._claim.close()
@@ -75,7 +77,7 @@ class Spool:
         """Without it, some history is fetched again, which the hub ignores."""
         try:
             return msgspec.json.decode((self.folder / _STATE).read_bytes(), type=_State)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except (FileNotFoundError, ValueError):
             return None
 
     def _write(self, name: str, content: bytes) -> None:

@@ -1,10 +1,11 @@
 """The commands. Each imports its use case when it runs, so that `--help` loads nothing heavy. Internal."""
 
 import gc
+import io
 import os
 import sys
 
-from gpuhour.model.errors import GpuhourError
+from gpuhour.model.errors import NO_ROOM, GpuhourError
 
 
 def main() -> None:
@@ -15,12 +16,32 @@ def main() -> None:
     from gpuhour.cli import console
     from gpuhour.cli.commands import app
 
+    if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        # Under PYTHONUNBUFFERED, a write that a full disk cuts short would pass unnoticed.
+        sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
     try:
         app(prog_name="gpuhour")
     except GpuhourError as error:
         console.fail(str(error))
         sys.exit(2)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # `| head` has seen enough
+        _drop_output()  # `| head` has seen enough
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        _drop_output()
+        console.fail(
+            f"{error.filename or 'The output, or a file in TMPDIR'}: {os.strerror(error.errno)}. "
+            "The output is incomplete, and nothing that was stored is lost. Make room, and try again."
+        )
+        sys.exit(2)
+    except MemoryError:
+        console.fail("Out of memory. Give the command more, or smaller files or a shorter window.")
+        sys.exit(2)
     finally:
         gc.freeze()  # spares the interpreter a last walk over them all as it exits
+
+
+def _drop_output() -> None:
+    """Or the interpreter would try what is left of it again, as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

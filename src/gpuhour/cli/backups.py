@@ -12,7 +12,7 @@ import typer
 
 from gpuhour.cli import console, options
 from gpuhour.cli.opening import operator, workspace_location
-from gpuhour.model.errors import BadInput
+from gpuhour.model.errors import NO_ROOM, BadInput
 from gpuhour.model.times import format_time
 from gpuhour.render.words import plural
 
@@ -54,13 +54,13 @@ def restore(
     from gpuhour.services import backups
 
     location = workspace_location(call)
-    with _seekable(file) as stream:
+    with seekable(file) as stream:
         contents = backups.restore(location, stream, "stdin" if file == "-" else file, operator())
     console.say(f"Restored {location} as of {format_time(contents.created)}: {_described(contents)}.")
 
 
 @contextmanager
-def _seekable(file: str) -> Iterator[IO[bytes]]:
+def seekable(file: str) -> Iterator[IO[bytes]]:
     try:
         with sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb") as source:
             if source.seekable():
@@ -70,6 +70,8 @@ def _seekable(file: str) -> Iterator[IO[bytes]]:
                 shutil.copyfileobj(source, copy)
                 yield copy
     except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
         raise BadInput(f"{file}: {error.strerror}. Name a file that `gpuhour hub backup` wrote.") from error
 
 

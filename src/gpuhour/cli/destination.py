@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from gpuhour.model.errors import BadInput
+from gpuhour.model.errors import NO_ROOM, BadInput
 
 
 @contextmanager
@@ -69,4 +69,5 @@ def _errors(where: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise BadInput(f"{where}: {error.strerror}. Name a file in a folder you may write to.") from error
+        cure = "Nothing was replaced. Make room, or name" if error.errno in NO_ROOM else "Name"
+        raise BadInput(f"{where}: {error.strerror}. {cure} a file in a folder you may write to.") from error

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuhour.model.errors import BadInput
+from gpuhour.model.errors import NO_ROOM, BadInput
 
 RECORD = ".gpuhour-files.json"
 
@@ -19,7 +19,8 @@ def write_folder(out: str, files: Mapping[str, str]) -> None:
     try:
         _write(Path(out).expanduser(), {path: text.encode() for path, text in files.items()})
     except OSError as error:
-        raise BadInput(f"--out {out}: {error.strerror}. Name a folder you may write to.") from error
+        cure = "Make room, or name" if error.errno in NO_ROOM else "Name"
+        raise BadInput(f"--out {out}: {error.strerror}. {cure} a folder you may write to.") from error
 
 
 def _write(root: Path, files: dict[str, bytes]) -> None:

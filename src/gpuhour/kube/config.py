@@ -74,7 +74,7 @@ def _merge(path: Path, entries: dict[str, dict[str, dict[str, Any]]], context: s
         return context or str(config.get("current-context") or "") or None
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from error
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         # The parser's own message would quote the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""

@@ -1,5 +1,9 @@
 """Errors whose message is meant for a person: what went wrong, where, and the cure."""
 
+import errno
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class GpuhourError(Exception):
     """Shown as one message with no traceback. The workspace is still whole."""
@@ -20,8 +24,12 @@ class Unavailable(GpuhourError):
 class Damaged(Unavailable):
     """Stored data is not as it was written. `doctor` names the repair."""
 
+    @property
+    def fault(self) -> str:
+        return super().__str__()
+
     def __str__(self) -> str:
-        return f"{super().__str__()} `gpuhour doctor --stored` says how to repair it."
+        return f"{self.fault} `gpuhour doctor --stored` says how to repair it."
 
 
 class TooNew(Unavailable):

@@ -14,6 +14,7 @@ DAY = 86400
 EARLIEST = 0
 LATEST = 7258118400  # 2200-01-01
 LONGEST_WINDOW = 3660 * DAY
+MOST_SKEW = 600  # between two clocks, before one is taken to be wrong
 
 _UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 

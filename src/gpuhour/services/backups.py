@@ -10,7 +10,7 @@ import msgspec
 
 from gpuhour.model.errors import BadInput, GpuhourError
 from gpuhour.model.times import format_time
-from gpuhour.store import archive, audit, database, dumps
+from gpuhour.store import archive, audit, database, dumps, salvage
 from gpuhour.store import manifest as manifests
 from gpuhour.store.archive import DECISIONS, MANIFEST, Archive
 from gpuhour.store.blobs import Blobs, open_blobs
@@ -31,16 +31,14 @@ class Contents:
     decisions: int | None  # rows; None without a database
 
 
-def _paths(manifest: Manifest) -> list[str]:
-    facts = (file.path for cluster in manifest.clusters.values() for file in cluster.files)
-    return sorted({*facts, *(part.path for part in (*manifest.bills, *manifest.superseded_bills))})
-
-
 def back_up(workspace: Workspace, file: IO[bytes]) -> Contents:
     """It only reads, and a hub may be running."""
     decisions = Decisions(workspace.location, workspace.manifest().simulated)
     # Decisions first: whatever they rest on is then in the commit, which is no older.
-    dump = dumps.dump(decisions.require()) if decisions.exists else None
+    dump = None
+    if decisions.exists:
+        salvage.check(decisions.require())  # or damage would replace the last good backup
+        dump = dumps.dump(decisions.require())
     manifest, settings, blobs = (
         workspace.manifest(),
         workspace.settings_file(),
@@ -55,7 +53,7 @@ def back_up(workspace: Workspace, file: IO[bytes]) -> Contents:
             yield SETTINGS_FILE, settings
         if dump:
             yield DECISIONS, msgspec.json.encode(dump)
-        for path in _paths(manifest):
+        for path in manifest.paths():
             content = blobs.read(path)
             if content is None or manifests.content_digest(content) not in path:
                 raise BadInput(
@@ -65,13 +63,13 @@ def back_up(workspace: Workspace, file: IO[bytes]) -> Contents:
             yield path, content
 
     created = archive.write(file, members()).created
-    return Contents(created, len(manifest.clusters), len(_paths(manifest)), dump.rows if dump else None)
+    return Contents(created, len(manifest.clusters), len(manifest.paths()), dump.rows if dump else None)
 
 
 def restore(location: str, file: IO[bytes], name: str, actor: str) -> Contents:
     """Into an empty place. Nothing counts until the manifest, which comes last, and a failure is undone."""
     backup = Archive(file, name)
-    manifest, dump = _unpack(backup)
+    manifest, dump = unpack(backup)
     blobs, decisions = open_blobs(location), Decisions(location, manifest.simulated)
     place = decisions.require("the backup's decisions") if dump or decisions.available else None
     mark = manifests.content_digest(msgspec.json.encode(backup.index)).encode()
@@ -86,7 +84,7 @@ def restore(location: str, file: IO[bytes], name: str, actor: str) -> Contents:
                 raise BadInput(f"{location}/{path} came from elsewhere. Restore into an unused workspace.")
 
         create(_UNFINISHED, mark)
-        for path in [*_paths(manifest), *({SETTINGS_FILE} & backup.index.sha256.keys())]:
+        for path in [*manifest.paths(), *({SETTINGS_FILE} & backup.index.sha256.keys())]:
             create(path, backup.read(path))
         if isinstance(place, Path):
             undo.callback(_discard_if_blank, place)
@@ -97,13 +95,13 @@ def restore(location: str, file: IO[bytes], name: str, actor: str) -> Contents:
             create(_FIRST_COMMIT, backup.read(MANIFEST))
         undo.pop_all()
     _discard(blobs, _UNFINISHED)
-    return Contents(created, len(manifest.clusters), len(_paths(manifest)), dump.rows if dump else None)
+    return Contents(created, len(manifest.clusters), len(manifest.paths()), dump.rows if dump else None)
 
 
-def _unpack(backup: Archive) -> tuple[Manifest, dumps.Dump | None]:
+def unpack(backup: Archive) -> tuple[Manifest, dumps.Dump | None]:
     manifest, held = manifests.decode(backup.read(MANIFEST), backup.name), backup.index.sha256
     with backup.intact():
-        if missing := [path for path in _paths(manifest) if path not in held]:
+        if missing := [path for path in manifest.paths() if path not in held]:
             raise ValueError(f"{missing[0]} is missing")
         dump = msgspec.json.decode(backup.read(DECISIONS), type=dumps.Dump) if DECISIONS in held else None
     if dump:

@@ -9,22 +9,23 @@ from gpuhour.kube.client import Forbidden, KubeClient
 from gpuhour.kube.config import load_target
 from gpuhour.kube.resource import Resource
 from gpuhour.ledger.describe import profile_of
-from gpuhour.model.bills import BillPart
 from gpuhour.model.checks import Check
 from gpuhour.model.errors import GpuhourError
 from gpuhour.model.facts import Node
 from gpuhour.model.rates import Machine, PriceBook
 from gpuhour.model.report import Notice
-from gpuhour.model.times import Span
+from gpuhour.model.times import MOST_SKEW, Span
+from gpuhour.services import clocks
 from gpuhour.services.context import Context
 from gpuhour.services.doctor_metrics import check_store
+from gpuhour.services.doctor_stored import check_stored
 from gpuhour.services.scanning import Request, history_window
 from gpuhour.sources.objects.kept.platforms import USUAL_MAPS
 from gpuhour.sources.objects.live import NEEDS, list_cluster
 from gpuhour.sources.prometheus.client import Partial
 from gpuhour.sources.prometheus.discovery import SERVICES
 from gpuhour.sources.prometheus.survey import find_store
-from gpuhour.store.manifest import File, Manifest
+from gpuhour.store.manifest import Manifest
 from gpuhour.store.workspace import Change
 
 
@@ -59,12 +60,15 @@ def rbac_manifest() -> str:
 
 
 def examine(context: Context, request: Request) -> Iterator[Check]:
-    yield _workspace(context)
+    yield from check_stored(context.workspace.location)
     with ExitStack() as stack:
         try:
             kube = stack.enter_context(closing(KubeClient(load_target(request.kubeconfig, request.context))))
             version = (kube.get("/version") or {}).get("gitVersion", "of unknown version")
             yield Check("api-server", "ok", f"{kube.context}: Kubernetes {version} at {kube.server}")
+            lead = clocks.of_api_server(kube)
+            for notice in clocks.skew_notices(lead, clocks.API_SERVER):
+                yield Check("clock", "fail" if abs(lead) > MOST_SKEW else "warn", notice.message)
             permissions = _permissions(kube)
             yield permissions
             if permissions.status == "fail":
@@ -87,6 +91,10 @@ def examine(context: Context, request: Request) -> Iterator[Check]:
             if isinstance(store, Notice):
                 yield Check("prometheus", "warn" if request.prometheus.url else "fail", store.message)
             else:
+                for notice in clocks.skew_notices(
+                    clocks.of_prometheus(store.prometheus), store.prometheus.name
+                ):
+                    yield Check("clock", "warn", notice.message)
                 yield from check_store(store, window, live, context.settings)
         except Partial as error:
             yield Check(
@@ -97,27 +105,6 @@ def examine(context: Context, request: Request) -> Iterator[Check]:
             )
         except GpuhourError as error:
             yield Check("prometheus", "fail", str(error))
-
-
-def _workspace(context: Context) -> Check:
-    workspace = context.workspace
-    try:
-        manifest = workspace.manifest()
-        files: list[File | BillPart] = [
-            file for cluster in manifest.clusters.values() for file in cluster.files
-        ]
-        files += manifest.bills
-        if problems := workspace.damaged(files):
-            return Check(
-                "workspace",
-                "fail",
-                f"{len(problems)} of {len(files)} files cannot be read.",
-                "\n".join(problems[:5]),
-            )
-    except GpuhourError as error:
-        return Check("workspace", "fail", str(error))
-    held = f"{len(manifest.clusters)} cluster(s), {len(files)} intact file(s), {len(manifest.rates)} rate(s)"
-    return Check("workspace", "ok", f"{workspace.location}: {held}")
 
 
 def _permissions(kube: KubeClient) -> Check:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from gpuhour.model.errors import BadInput
 from gpuhour.model.facts import Batch
 from gpuhour.model.report import Imported, Notice
-from gpuhour.model.times import DAY, LONGEST_WINDOW, format_time
+from gpuhour.model.times import LONGEST_WINDOW, MOST_SKEW, format_time
 from gpuhour.services.bill_import import BillImport
 from gpuhour.services.bundle_import import BundleImport, find_bundles
 from gpuhour.services.context import Context, check_cluster_name
@@ -125,10 +125,10 @@ def _doubts(batches: Sequence[Batch], intake: Intake, manifest: Manifest, now: i
             missing, effect = ("pods", "every GPU is idle") if batch.nodes else ("nodes", "nothing is priced")
             message = f"The dump has no {missing}. Until they are imported for the same span, {effect}."
             found.append(Notice("incomplete-dump", message))
-        if batch.source != "trace" and batch.span.end > now + DAY:
-            found.append(
-                Notice("future-data", f"The data ends at {format_time(batch.span.end)}, in the future.")
-            )
+        if batch.source != "trace" and batch.span.end > now + MOST_SKEW:
+            cure = "If that time is a mistake, `gpuhour repair --future` sets the data aside."
+            message = f"The data ends at {format_time(batch.span.end)}, in the future. {cure}"
+            found.append(Notice("future-data", message))
     earlier = {rate.scope: rate for rate in manifest.rates}
     replaced = [
         old.origin

@@ -12,6 +12,7 @@ from gpuhour.model.facts import Batch
 from gpuhour.model.report import Notice
 from gpuhour.model.times import BUCKET, DAY, HOUR, Span, gaps
 from gpuhour.model.workloads import Owners
+from gpuhour.services import clocks
 from gpuhour.services.context import Context, check_cluster_name
 from gpuhour.services.importing import DEFAULT_CLUSTER
 from gpuhour.sources.metrics.decode import decode
@@ -58,10 +59,11 @@ def scan(context: Context, request: Request, names: Manifest | None = None) -> S
         kube = stack.enter_context(closing(KubeClient(load_target(request.kubeconfig, request.context))))
         context.progress.say(f"Listing the nodes and pods of {kube.context}.")
         snapshot, refused = list_cluster(kube)
+        skew = clocks.require_close(kube)
         now = int(time.time())
         live = snapshot.batch(Span(now, now), complete=True, also_pod=request.also_pod)
         name = request.cluster or (names or manifest).cluster_with_uid(live.cluster_uid) or kube.context
-        notices = [
+        notices = skew + [
             Notice(
                 "missing-permission",
                 f"{need.resource.plural} may not be listed, so {need.without}. Grant {need.resource.rule}.",
@@ -86,7 +88,9 @@ def scan(context: Context, request: Request, names: Manifest | None = None) -> S
             wanted = Span(window.start // BUCKET * BUCKET, window.end)
             missing = history.chunks(gaps([] if request.refetch else known, wanted), len(live.nodes))
             notices += [*store.scope.notices, *store.lacking]
-            notices += _Collector(context, store, name, snapshot.owners, now).collect(missing)
+            lead = clocks.of_prometheus(store.prometheus)
+            notices += clocks.skew_notices(lead, store.prometheus.name)
+            notices += _Collector(context, store, name, snapshot.owners, now, min(0, lead)).collect(missing)
     observed = any(span.within(window).seconds for span in workspace.manifest().clusters[name].complete)
     withheld = any(notice.code == "partial-reply" for notice in notices)
     return Scanned(name, window if observed or withheld else Span(now, now), list(dict.fromkeys(notices)))
@@ -99,6 +103,7 @@ class _Collector:
     cluster: str
     owners: Owners
     now: int
+    lag: int = 0  # of the store's clock, 0 or less
 
     def collect(self, chunks: Sequence[Span]) -> list[Notice]:
         notices: list[Notice] = []
@@ -151,5 +156,5 @@ class _Collector:
     def _answered(self, chunk: Span, batch: Batch) -> list[Span]:
         """Silence in the last hour may be a remote write that lags, so it is asked about again."""
         heard = [span.end for span in batch.complete] or [int(usage.starts[-1]) for usage in batch.usage]
-        end = min(chunk.end, max([self.now - HOUR, *heard]) // BUCKET * BUCKET)
+        end = min(chunk.end, max([self.now + self.lag - HOUR, *heard]) // BUCKET * BUCKET)
         return [Span(chunk.start, end)] if end > chunk.start else []

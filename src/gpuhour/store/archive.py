@@ -2,6 +2,7 @@
 
 import hashlib
 import lzma
+import os
 import re
 import time
 import zipfile
@@ -13,7 +14,9 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
-from gpuhour.model.errors import BadInput, excerpt
+from gpuhour.model.errors import BadInput, TooNew, excerpt
+from gpuhour.model.packed import check_zip
+from gpuhour.store.manifest import Versioned
 
 FORMAT = 1
 MANIFEST, DECISIONS = "manifest.json", "decisions.json"
@@ -58,9 +61,13 @@ class Archive:
         self.name = name
         with self.intact():
             self._zip = zipfile.ZipFile(file)
-            self.index = msgspec.json.decode(self._member(_INDEX), type=Index)
-        if self.index.format > FORMAT:
-            raise BadInput(f"{name} has backup format {self.index.format}. Upgrade gpuhour to restore it.")
+            check_zip(name, self._zip, file.seek(0, os.SEEK_END))
+            index = self._member(_INDEX)
+            version = msgspec.json.decode(index, type=Versioned).format
+        if version > FORMAT:
+            raise TooNew(f"{name} has backup format {version}. Upgrade gpuhour to restore it.")
+        with self.intact():
+            self.index = msgspec.json.decode(index, type=Index)
         for path in self.index.sha256:
             self.read(path)
 

@@ -15,6 +15,11 @@ FILE = "decisions.sqlite"
 VARIABLE = "GPUHOUR_DATABASE"
 
 
+def witness(file: Path) -> Path:
+    """An empty file beside an SQLite database. Without it, a lost one would pass for a new one."""
+    return file.with_name(f"{file.name}.made")
+
+
 class Decisions:
     def __init__(self, workspace: str, simulated: bool) -> None:
         self._workspace = workspace
@@ -30,7 +35,9 @@ class Decisions:
     @property
     def exists(self) -> bool:
         """One that a URL names is taken to."""
-        return self._place.exists() if isinstance(self._place, Path) else self.available
+        if isinstance(self._place, Path):
+            return self._place.exists() or witness(self._place).exists()
+        return self.available
 
     def require(self, what: str = "frozen statements") -> str | Path:
         if self._place is None:

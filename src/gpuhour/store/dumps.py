@@ -3,13 +3,14 @@
 import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
 
-from gpuhour.model.errors import BadInput
+from gpuhour.model.errors import BadInput, Damaged
 from gpuhour.store import database
 
 _NOT_KEPT = ("sessions",)  # after a restore, everyone signs in again
@@ -35,6 +36,21 @@ def dump(place: str | Path) -> Dump | None:
         return Dump(version, {table.name: _rows(connection, table) for table in tables})
 
 
+def dump_readable(file: Path) -> tuple[Dump, set[str]]:
+    """Of a damaged file, with the names of the tables that cannot be read."""
+    engine, rows, lost = database.open_engine(file), {}, set()
+    with database.transaction(engine, write=False) as connection:
+        if (version := database.schema_version(connection)) is None:
+            raise database.damaged(connection, "it has no version")
+    for table in _rehearsed(version).sorted_tables:
+        try:
+            with database.transaction(engine, write=False) as connection:
+                rows[table.name] = [] if table.name in _NOT_KEPT else _rows(connection, table)
+        except Damaged:
+            lost.add(table.name)
+    return Dump(version, rows), lost
+
+
 def _rows(connection: sa.Connection, table: sa.Table) -> list[dict[str, Any]]:
     rows = connection.execute(table.select()).mappings()
     return [{str(name): value for name, value in row.items()} for row in rows]
@@ -42,12 +58,18 @@ def _rows(connection: sa.Connection, table: sa.Table) -> list[dict[str, Any]]:
 
 def _tables(connection: sa.Connection, version: str) -> list[sa.Table]:
     """Parents first. A database may be shared, so a rehearsal of the migrations tells which are ours."""
+    found = sa.MetaData()
+    found.reflect(connection, only=list(_rehearsed(version).tables))
+    return found.sorted_tables
+
+
+@cache
+def _rehearsed(version: str) -> sa.MetaData:
+    found = sa.MetaData()
     with sa.create_engine("sqlite://", poolclass=sa.NullPool).begin() as rehearsal:
         database.migrate(rehearsal, version)
-        names = [name for name in sa.inspect(rehearsal).get_table_names() if name != "alembic_version"]
-    found = sa.MetaData()
-    found.reflect(connection, only=names)
-    return found.sorted_tables
+        found.reflect(rehearsal, only=lambda name, _: name != "alembic_version")
+    return found
 
 
 def holds_rows(place: str | Path) -> bool:
@@ -84,7 +106,10 @@ def _fill(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]
     if not rows:
         return
     binary = [column.name for column in table.columns if isinstance(column.type, sa.LargeBinary)]
-    decoded = [row | {name: base64.b64decode(row[name]) for name in binary if row[name]} for row in rows]
+    decoded = [
+        row | {name: base64.b64decode(row[name]) for name in binary if isinstance(row[name], str)}
+        for row in rows
+    ]
     connection.execute(table.insert(), decoded)
     if connection.dialect.name == "postgresql" and (counter := table.autoincrement_column) is not None:
         sequence = sa.func.pg_get_serial_sequence(table.name, counter.name)

@@ -14,6 +14,9 @@ class Database:
         if isinstance(place, Path):
             with disk_errors(place.parent):
                 place.parent.mkdir(parents=True, exist_ok=True)
+        with database.reading(place) as connection:
+            if connection:
+                database.check_structure(connection)
         with database.writing(place):
             self._engine = database.open_engine(place, pooled=True)
 

@@ -15,12 +15,14 @@ from gpuhour.diagnosis.bodies import once
 from gpuhour.diagnosis.words import listed
 from gpuhour.model import resources as res
 from gpuhour.model.cluster import Host
+from gpuhour.model.errors import BadInput
 from gpuhour.model.facts import Object
 from gpuhour.model.mig import mig_profiles
 from gpuhour.model.names import Labels
 from gpuhour.model.proposals import Patch, Ref
 from gpuhour.proposals.dossier import Dossier
 from gpuhour.proposals.drafts import Decline, Edit
+from gpuhour.sources.files.yaml_events import read_yaml
 
 MIG_LABEL = "nvidia.com/mig.config"
 PLUGIN_LABEL = "nvidia.com/device-plugin.config"
@@ -142,8 +144,8 @@ def _mig_config(dossier: Dossier, operator: Operator, named: str, theirs: bool) 
     maps = dossier.case.state.of_kind("ConfigMap")
     stored = next((one for one in maps if one.name == (named or _STOCK_MAP)), None)
     config = None
-    with suppress(yaml.YAMLError, RecursionError):
-        config = stored and yaml.safe_load(str(stored.get("data", {}).get(_MIG_KEY, "")))
+    with suppress(BadInput, ValueError):
+        [config] = read_yaml(str(stored.get("data", {}).get(_MIG_KEY, "")), named, False) if stored else []
     if not (isinstance(config, dict) and isinstance(config.get("mig-configs"), dict)):
         if theirs:
             raise Decline(

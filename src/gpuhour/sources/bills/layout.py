@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuhour.model.errors import BadInput, excerpt
+from gpuhour.model.packed import check_growth
 from gpuhour.sources.bills.aws import AWS
 from gpuhour.sources.bills.azure import AZURE
 from gpuhour.sources.bills.dialect import Dialect
@@ -23,6 +24,7 @@ from gpuhour.sources.files.streams import HEAD, head_text, unpack, unwrapped
 from gpuhour.sources.files.workbooks import MAX_WORKBOOK_BYTES, read_sheets
 
 _HEADER_WITHIN = 30
+_ROW_BYTES = 30
 _DIALECTS = (FOCUS, AWS, GOOGLE, AZURE)
 _WHOLE = ("additionalinfo", "skupricedetails", "x_skudetails", "system_labels", "tags")
 # BigQuery leaves out what is null, so the first rows need not show these.
@@ -147,9 +149,12 @@ def _in_parquet(path: Path, name: str) -> Layout | None:
     import pyarrow.parquet as pq
 
     try:
-        schema = pq.read_schema(path)
+        schema, footer = pq.read_schema(path), pq.read_metadata(path)
     except (pa.ArrowException, OSError, ValueError):
         raise BadInput(f"{name}: the Parquet file is cut short or damaged. Copy it again.") from None
+    size, groups = path.stat().st_size, [footer.row_group(at) for at in range(footer.num_row_groups)]
+    # A run of equal rows takes a few bytes however long it is, so each row counts too.
+    check_growth(name, size, sum(one.total_byte_size + one.num_rows * _ROW_BYTES for one in groups))
     paths: list[tuple[str, ...]] = []
     for column in schema:
         nested = pa.types.is_struct(column.type)

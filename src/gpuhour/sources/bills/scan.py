@@ -23,6 +23,7 @@ Database = duckdb.DuckDBPyConnection
 _ALL_TIMES = (*TIMES, "term_start", "term_end")
 _DETAILS = ("resource", '"group"', "gpu", "instance_type", "pool")
 _LARGEST_COST = 9 * 10**9  # in nanos, about the most that 64 bits hold
+_SMALL_PARQUET, _MOST_TEXT = 4 * 2**20, 2 * 2**30
 
 
 @contextmanager
@@ -50,7 +51,10 @@ def scan(database: Database, layout: Layout, path: Path, scratch: Path, piece: i
     """Add a file's rows to `lines`, and count them."""
     if layout.form in ("json", "parquet"):
         try:
-            _gather(database, layout, *_nested(layout, path, scratch))
+            source, fields = _nested(layout, path, scratch)
+            if layout.form == "parquet" and path.stat().st_size < _SMALL_PARQUET:
+                _check_text(database, layout, source, fields)
+            _gather(database, layout, source, fields)
         except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
             problem = re.sub(r' in file ".*?"|\. Try .*', "", _first_line(error))
             raise BadInput(f"{layout.name}: cut short or damaged ({problem}). Copy it again.") from None
@@ -64,6 +68,18 @@ def scan(database: Database, layout: Layout, path: Path, scratch: Path, piece: i
     _add_lines(database, layout, path, piece)
     [(rows,)] = database.execute("SELECT coalesce(sum(rows), 0) FROM found").fetchall()
     return int(rows)
+
+
+def _check_text(database: Database, layout: Layout, source: str, fields: Mapping[str, str]) -> None:
+    """Parquet stores a repeated text once, so its footer does not show what the rows come to."""
+    types = database.sql(f"SELECT {_select(fields)} FROM {source}").types
+    texts = [one for one, kind in zip(fields.values(), types, strict=True) if str(kind) == "VARCHAR"]
+    lengths = " + ".join(["0 * count(*)", *(f"coalesce(sum(strlen({one})), 0)" for one in texts)])
+    if database.execute(f"SELECT {lengths} FROM {source}").fetchall()[0][0] > _MOST_TEXT:
+        raise BadInput(
+            f"{layout.name}: its text unpacks to more than the limit of {_MOST_TEXT >> 30} GiB for a Parquet "
+            "file this small. If it is the right file, give it as CSV."
+        )
 
 
 def _first_line(error: Exception) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
+from typing import IO
 
 from gpuhour.model.errors import BadInput
 from gpuhour.sources.bills.layout import Layout
@@ -21,6 +22,7 @@ _AS_TEXT = re.compile(r"""^'|^="(.*)"$""")
 _UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\ufeff\0]")
 _ACCOUNTING = re.compile(r"^\((.*)\)$|^(.+)-$")
 _LONGEST_CELL = 2**21
+_LONGEST_LINE = 2**23
 
 
 def _as_windows(error: UnicodeError) -> tuple[str, int]:
@@ -83,8 +85,8 @@ def _text(layout: Layout, path: Path) -> Iterator[tuple[str, list[Cell]]]:
     try:
         with path.open(encoding=layout.encoding, errors=errors, newline="") as stream:
             for _ in range(layout.skip):
-                stream.readline()
-            lines = (_unpadded(text, layout.delimiter) for text in stream)
+                stream.readline(_LONGEST_LINE)
+            lines = (_unpadded(text, layout.delimiter) for text in _lines(stream, layout.name))
             rows = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
             for row in rows:
                 if line > layout.skip + 1:
@@ -97,6 +99,13 @@ def _text(layout: Layout, path: Path) -> Iterator[tuple[str, list[Cell]]]:
         ) from None
     finally:
         csv.field_size_limit(limit)
+
+
+def _lines(stream: IO[str], name: str) -> Iterator[str]:
+    while line := stream.readline(_LONGEST_LINE + 1):
+        if len(line) > _LONGEST_LINE:
+            raise BadInput(f"{name}: a line is over the limit of {_LONGEST_LINE >> 20} MiB. Export it again.")
+        yield line
 
 
 def _unpadded(line: str, delimiter: str) -> str:

@@ -3,14 +3,14 @@
 import codecs
 import gzip
 import re
-import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from gpuhour.model.errors import BadInput, Unavailable
+from gpuhour.model.errors import NO_ROOM, BadInput, Unavailable
+from gpuhour.model.packed import check_growth, check_zip
 from gpuhour.sources.files.content import _GZIP, _MAX_WRAPPINGS, _WORKBOOK_PARTS, ARCHIVE_ERRORS, _encodings
 
 HEAD = 2**18
@@ -39,15 +39,20 @@ def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tupl
     try:
         with ExitStack() as stack:
             stream: IO[bytes] = stack.enter_context(path.open("rb"))
-            outer = stream
+            outer, size = stream, path.stat().st_size
             if member:
-                stream = stack.enter_context(zipfile.ZipFile(stream).open(member))
+                check_zip(name, archive := zipfile.ZipFile(stream), size)
+                stream = stack.enter_context(archive.open(member))
             for _ in range(_MAX_WRAPPINGS):
                 magic = stream.read(4)
+                if stream is not outer and magic.startswith((_GZIP, b"PK")):
+                    for _chunk in _chunks(stream, name, size):
+                        pass  # a zip is read from its end, and a gzip may open with endless padding
                 stream.seek(0)
                 if magic.startswith(_GZIP):
                     stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))
                 elif magic == b"PK\x03\x04" and len(inside := _members(zip := zipfile.ZipFile(stream))) == 1:
+                    check_zip(name, zip, size)
                     stream = stack.enter_context(zip.open(inside[0]))
                 else:
                     stream.seek(0)
@@ -56,7 +61,7 @@ def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tupl
     except PermissionError:
         raise BadInput(f"{name}: permission denied. Make the file readable by this user.") from None
     except ARCHIVE_ERRORS as error:
-        if isinstance(error, OSError) and error.errno in (27, 28, 122):
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise Unavailable(f"{name}: no room to unpack it. Point TMPDIR at a larger disk.") from None
         raise BadInput(
             f"{name}: the compressed data is cut short, damaged or encrypted. "
@@ -70,8 +75,15 @@ def unpack(path: Path, name: str, copy: Path, member: str | None = None) -> Path
         if not wrapped:
             return path
         with copy.open("wb") as target:
-            shutil.copyfileobj(stream, target, _CHUNK)
+            target.writelines(_chunks(stream, name, path.stat().st_size))
     return copy
+
+
+def _chunks(stream: IO[bytes], name: str, packed_bytes: int) -> Iterator[bytes]:
+    size = 0
+    while chunk := stream.read(_CHUNK):
+        check_growth(name, packed_bytes, size := size + len(chunk))
+        yield chunk
 
 
 def head_text(head: bytes) -> tuple[str, str]:

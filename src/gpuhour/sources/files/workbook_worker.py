@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 
 MAX_CELLS = 2_000_000
+MAX_TEXT = 128 * 2**20
 TOO_LARGE = 3
 _MAX_MEMORY = 2**30
 
@@ -35,7 +36,9 @@ def main() -> None:
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
-    sys.stdout.write(json.dumps(sheets, default=str))
+    if len(text := json.dumps(sheets, default=str)) > MAX_TEXT:  # one shared string may fill every cell
+        sys.exit(TOO_LARGE)
+    sys.stdout.write(text)
 
 
 if __name__ == "__main__":

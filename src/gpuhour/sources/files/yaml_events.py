@@ -20,6 +20,7 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE = "tag:yaml.org,2002:"
 _TYPED = {_CORE + kind for kind in ("bool", "int", "float")}
 _LONGEST_NUMBER = 64
+_TEXT_PER_VALUE = 64  # a long text counts as many values, since each alias of it is written out in the end
 _PASTED_INDENT = re.compile(r"^[ \xa0]+", re.MULTILINE)
 
 
@@ -83,7 +84,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             parent = self._open[-1]
             is_key = parent.key is None and isinstance(parent.value, dict)
-            self._add(_Node(event.value if is_key else self._scalar(event), event.anchor))
+            size = 1 + len(event.value) // _TEXT_PER_VALUE
+            self._add(_Node(event.value if is_key else self._scalar(event), event.anchor, size))
         elif isinstance(event, yaml.CollectionStartEvent):
             if len(self._open) > MAX_DEPTH:
                 raise too_deep(self._where(event))
