@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from gpuhour.cli import options
-from gpuhour.cli.serving import prepare_to_serve
 from gpuhour.cli.options import flag
+from gpuhour.cli.serving import prepare_to_serve
 from gpuhour.model.errors import BadInput
 
 STATE = "/run/gpuhour-vgpu"

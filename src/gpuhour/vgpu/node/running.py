@@ -101,12 +101,13 @@ class Node:
         installing.replace_file(self._settings.state / STATUS_FILE, msgspec.json.encode(self._status))
         if any(card.fault for card in self._cards):
             self._offer([one for held in self._holdings() for ids in held.ids.values() for one in ids])
-        elif self._cards != before:
+        elif self._cards != self._offered:
             self._offer(())
 
     def _offer(self, taken: Sequence[str]) -> None:
         for plugin in self._plugins:
             plugin.offer(offers.devices(plugin.resource, self._cards, shares.find(self._root), set(taken)))
+        self._offered = self._cards
 
     def tend(self) -> None:
         text, now = offers.annotation(self._cards), time.monotonic()

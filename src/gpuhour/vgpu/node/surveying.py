@@ -17,7 +17,7 @@ STATUS_PATH = "/status"
 FRESH_SECONDS = 15
 SELECTOR = "app.kubernetes.io/name=gpuhour-vgpu,app.kubernetes.io/component=node"
 
-_PORT_NAME = "metrics"
+_PORT_NAME = "http"
 _TIMEOUT = 10
 _AT_ONCE = 32
 _LARGEST_REPLY = 4 << 20
