@@ -94,7 +94,7 @@ class Backfill:
                 self._say([found])
             else:
                 self._say([*found.scope.notices, *found.lacking])
-                self._store = found if found.has_history or found.has_activity else None
+                self._store = found if found.has_history or found.has_usage else None
             self._renew_at = now + (HOUR if self._store else BUCKET)
         return self._store
 
@@ -108,7 +108,7 @@ class Backfill:
         missing: list[tuple[Span, Covers]] = [
             (part, "history") for gap in unwatched for part in gaps(settled, gap)
         ]
-        if store.has_activity:
+        if store.has_usage:
             missing += [
                 (one, "usage") for one in gaps([*settled, *unwatched, *self.spool.done("usage")], window)
             ]

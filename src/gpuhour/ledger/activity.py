@@ -18,8 +18,10 @@ from gpuhour.ledger.notes import Notes
 from gpuhour.ledger.pooling import Spans, pool_activity
 from gpuhour.ledger.usage import Readings
 from gpuhour.model.times import BUCKET, HOUR
+from gpuhour.model.units import TICKS_PER_GPU_SECOND
 
 _WHOLE = 1 - 1e-9
+_BORROWED = 1.2  # times its share, for an hour
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,13 @@ def measure(
             np.where(told > 0, told, own_measured),
             np.where(told > 0, used / cards, own_working),
         )
+        if (elastic := claims.elastic[pieces.claim] & (told > 0)).any():
+            # The card's own reading is kept wherever it covers as much of the time. The two never add.
+            instead = elastic & (told > measured + 1)
+            together = _together(claims, pieces, told * elastic, used * elastic)
+            measured, working = np.where(instead, told, measured), np.where(instead, told * together, working)
+            borrowing = np.unique(claims.stretch[pieces.claim[elastic & (used > _BORROWED * cards * told)]])
+            notes.add("borrowed-compute", *{fleet[one].profile.platform.pool for one in borrowing.tolist()})
 
     unknown = (
         sums(claims.stretch[pieces.claim], np.maximum(0, measured - own_measured), len(fleet)) > HOUR / 2
@@ -102,6 +111,14 @@ def measure(
         *{f"{one.profile.layout.model or one.name} cards" for one in fleet if one.node in coarse},
     )
     return _activity(measured, working, pieces), _activity(own_measured, own_working, pieces)
+
+
+def _together(claims: Claims, pieces: Pieces, told: Floats, used: Floats) -> Floats:
+    """By piece: the work of all the virtual GPUs on its card in its slot, over what they held."""
+    keys = pieces.slot * (claims.card.max() + 2) + claims.card[pieces.claim] + 1
+    distinct, card = np.unique(keys, return_inverse=True)
+    held = told * pieces.ticks / (pieces.end - pieces.start) / TICKS_PER_GPU_SECOND
+    return ratio(sums(card, used, len(distinct)), sums(card, held, len(distinct)))[card]
 
 
 def _activity(measured: Floats, working: Floats, pieces: Pieces) -> Activity:

@@ -47,6 +47,7 @@ class Claims:
     shared: Flags
     mig: Flags
     unseen: Flags
+    elastic: Flags
     card: Ints  # index into the names that come with the claims, or -1
 
     def where(self, keep: Flags) -> "Claims":
@@ -135,6 +136,7 @@ def read_claims(
         shared=column("shared", bool),
         mig=column("mig", bool),
         unseen=unseen,
+        elastic=column("elastic", bool),
         card=np.array(card, np.int64)[share],
     )
     for code, flagged in (("unknown-card-memory", column("guessed", bool)), ("claims-unseen", unseen)):

@@ -85,7 +85,7 @@ def _hardware(rows: list[_Device]) -> Hardware:
     memory = next((row.memory_total_mib for row in rows if not row.instance), None) or 0
     return Hardware(
         cards=max(indexes) + 1 if indexes else len({row.card for row in rows}),
-        model=rows[0].model,
+        model=next((row.model for row in rows if row.model), ""),
         memory_mib=round(memory / 64) * 64,  # used and free are sampled apart, so their sum wobbles
         profile=profiles.pop() if len(profiles) == 1 else "",
     )

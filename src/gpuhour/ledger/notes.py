@@ -41,6 +41,8 @@ MESSAGES = {
     "is used, which reads higher.",
     "shared-activity": "On {}, DCGM does not say which pod did the work. It counts for the node, pool and "
     "total, and is unknown for each owner.",
+    "borrowed-compute": "On {}, pods with virtual GPUs borrowed compute beyond their share. They pay for "
+    "their share and show 100% at most, so some of the idle time there was at work.",
     "usage-without-node": "DCGM series from {} match no node, so they are not used. Set NODE_NAME on "
     "dcgm-exporter.",
 }

@@ -127,13 +127,15 @@ def _supply(
 def _reach(claims: Claims, claim: Ints, pooled: Spans, count: int) -> Floats:
     """By pool: the devices that its claims can keep busy. A card that several of them name counts once."""
     on_card = claims.card[claim] >= 0
-    reach = pooled.where(~on_card).filling(count, claims.reach[claim[~on_card]])
+    # Of a virtual GPU's card only the shares are allocated, so the card's work is a part of those.
+    sizes = np.where(claims.elastic, claims.cards, claims.reach)
+    reach = pooled.where(~on_card).filling(count, sizes[claim[~on_card]])
     if on_card.any():
         claim, pooled = claim[on_card], pooled.where(on_card)
         _, first, card = np.unique(
             claims.card[claim] * count + pooled.group, return_index=True, return_inverse=True
         )
-        filled = Spans(card, pooled.start, pooled.end).filling(len(first), claims.reach[claim])
+        filled = Spans(card, pooled.start, pooled.end).filling(len(first), sizes[claim])
         np.add.at(reach, pooled.group[first], np.minimum(filled, claims.reach[claim[first], None]))
     return reach
 

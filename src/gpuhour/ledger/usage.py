@@ -57,7 +57,9 @@ def read_usage(
     table = read_table(plan.usage, paths, ("samples", *_READINGS))
     heads, first = split_series(table)
     holder, device = identify(heads)
-    described = heads.take(np.unique(device, return_index=True)[1])
+    # A pod's own series may know nothing of the card's model and memory.
+    order = np.argsort(heads["per_pod"].to_numpy(), kind="stable")
+    described = heads.take(order[np.unique(device[order], return_index=True)[1]])
     devices, measured, located = describe_devices(described, device, holder, nodes, pods, notes)
 
     origin = plan.day * DAY

@@ -31,6 +31,7 @@ class Share:
     mig: bool = False
     guessed: bool = False  # asked in MiB of a card whose memory is unknown
     unseen: bool = False  # stands for holders that the source cannot show
+    elastic: bool = False  # a virtual GPU, whose card's work is set against the shares held of it
 
 
 def effective(containers: Sequence[Container], amount: Callable[[Mapping[str, float]], float]) -> float:
@@ -181,7 +182,7 @@ def _on_one_card(demand: Demand, layout: Layout) -> list[Share]:
         or layout.memory_mib / vgpu.UNIT_MIB
     )
     part = min(1, max(percent / 100, units / whole if whole else 0))
-    return [Share(part, 1, card, shared=part < 1, guessed=not whole)] if part else []
+    return [Share(part, 1, card, shared=part < 1, guessed=not whole, elastic=True)] if part else []
 
 
 VIRTUAL = res.MEASURES | {res.ALIBABA_MILLI}

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpuhour.model import demand, layout, platform, workloads
+from gpuhour.model import demand, layout, platform, vgpu, workloads
 from gpuhour.model.checks import Check
 from gpuhour.model.facts import Batch
 from gpuhour.model.names import plain
 from gpuhour.model.settings import Settings
 from gpuhour.model.times import BUCKET, DAY, HOUR, Span
+from gpuhour.services.doctor_vgpu import check_virtual_gpus
 from gpuhour.sources.metrics import ksm_nodes, ksm_pods
 from gpuhour.sources.metrics.dcgm import Exporter
 from gpuhour.sources.metrics.decode import POD_HEARTBEAT
@@ -54,6 +55,7 @@ def check_store(store: Store, window: Span, live: Batch, settings: Settings) -> 
             f"kube_node_info\nkube_node_status_capacity\nkube_pod_info\n{ksm_pods.PHASE}\n{ksm_pods.REQUESTS}",
         )
     yield from _dcgm(recent, live, settings)
+    yield from check_virtual_gpus(recent, live)
 
 
 def _depth(store: Store, window: Span) -> Check:
@@ -85,6 +87,7 @@ def _allow_list(recent: Metrics, live: Batch, settings: Settings) -> Check:
         *workloads.OWNER_LABELS,
         workloads.CLASS_LABEL,
         demand.GROUP_LABEL,
+        vgpu.BURST_LABEL,
     )
     mig = {
         key for key in on_nodes if key.startswith("nvidia.com/mig-") and key.endswith((".count", ".replicas"))
@@ -97,7 +100,7 @@ def _allow_list(recent: Metrics, live: Batch, settings: Settings) -> Check:
     annotations = {
         "nodes": {key for node in live.nodes for key in node.annotations} & set(DESCRIBING_ANNOTATIONS),
         "pods": {key for pod in pods for key in pod.annotations or ()}
-        & {*demand.DEMAND_ANNOTATIONS, *workloads.QUEUE_ANNOTATIONS},
+        & {*demand.DEMAND_ANNOTATIONS, *workloads.QUEUE_ANNOTATIONS, vgpu.POLICY},
     }
     missing = [
         key
@@ -166,7 +169,8 @@ def _dcgm(recent: Metrics, live: Batch, settings: Settings) -> Iterator[Check]:
             "On Volta or newer, add this line to the exporter's counters file:\n"
             "DCGM_FI_PROF_GR_ENGINE_ACTIVE, gauge, Engine activity.",
         )
-    if not any(one.pod for one in usage) and any(pod.demand and pod.phase == "Running" for pod in live.pods):
+    running = (pod.demand for pod in live.pods if pod.demand and pod.phase == "Running")
+    if not any(one.pod for one in usage) and any(vgpu.CARD not in one.annotations for one in running):
         yield Check(
             "dcgm-pods",
             "warn",

@@ -61,6 +61,7 @@ class Holders:
 
     labels: dict[PodName, LabelSet] = field(default_factory=dict)
     devices: dict[PodName, set[str]] = field(default_factory=lambda: defaultdict(set))
+    cards: dict[PodName, str] = field(default_factory=dict)  # of virtual GPUs, from their own series
 
 
 def metric_rules(custom: Mapping[str, MetricRule]) -> dict[str, MetricRule]:

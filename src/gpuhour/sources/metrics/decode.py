@@ -8,7 +8,7 @@ from gpuhour.model.report import Notice
 from gpuhour.model.settings import MetricRule
 from gpuhour.model.times import Span, clip
 from gpuhour.model.workloads import Owners
-from gpuhour.sources.metrics import ksm_nodes, ksm_pods, vllm
+from gpuhour.sources.metrics import ksm_nodes, ksm_pods, vgpu, vllm
 from gpuhour.sources.metrics.dcgm import Exporter
 from gpuhour.sources.metrics.series import Metrics, Presence
 from gpuhour.sources.objects.relevance import relevant_pods
@@ -36,7 +36,7 @@ def decode(
     presence = Presence(beat, window if moment else None)
     names = ksm_nodes.NodeNames(metrics)
     exporter = Exporter(metrics, rules)
-    holders = exporter.holders()
+    holders = replace(exporter.holders(), cards=vgpu.cards_of(metrics))
     nodes = ksm_nodes.read_nodes(metrics, presence, window, names)
     if metrics.get(ksm_pods.CLAIMS) or holders.devices:
         for node in nodes:
@@ -53,7 +53,7 @@ def decode(
         for series in sorted(metrics.get(NAMESPACE_LABELS, ()), key=lambda one: one.starts[-1])
         if (labels := ksm_nodes.prefixed(series, "label_"))
     }
-    usage = exporter.usage()
+    usage = vgpu.beside(exporter.usage(), vgpu.read_usage(metrics))
     batch = Batch(
         source="prometheus",
         observed_at=observed_at,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpuhour.model import demand, workloads
+from gpuhour.model import demand, vgpu, workloads
 from gpuhour.model.cluster import FINISHED
 from gpuhour.model.facts import ClaimedDevice, Container, NamedContainer, Pod
 from gpuhour.model.names import plain
@@ -143,7 +143,9 @@ def _pod(namespace: str, name: str, uid: str, own: Metrics, context: _Context) -
     reasons = _reasons(own, "kube_pod_status_reason", "kube_pod_container_status_terminated_reason")
     starts = (timestamp(series.peak.min()) for series in own["kube_pod_container_state_started"])
     unseen = bool(own[CLAIMS]) or hidden_sharers
-    asked = demand.read_demand(namespace, labels, annotations, containers, None, devices, unseen)
+    card = context.holders.cards.get((namespace, name))
+    claimed = {vgpu.CARD: card, **(annotations or {})} if card else annotations
+    asked = demand.read_demand(namespace, labels, claimed, containers, None, devices, unseen)
     return Pod(
         uid=uid or f"{namespace}/{name}",
         namespace=namespace,

@@ -12,7 +12,7 @@ from gpuhour.model.report import Notice
 from gpuhour.model.settings import MetricRule
 from gpuhour.model.times import BUCKET, EARLIEST, LATEST, LONGEST_WINDOW, Span
 from gpuhour.model.workloads import Owners
-from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vllm
+from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vgpu, vllm
 from gpuhour.sources.metrics.decode import NAMESPACE_LABELS, decode
 from gpuhour.sources.metrics.selection import CLUSTER_LABELS, several_clusters
 from gpuhour.sources.metrics.series import Metrics, Samples, bucketize, is_blank
@@ -40,11 +40,11 @@ class SavedMetrics:
                 f"{where}: its series have no metric name, as after a function. Query the bare metric, "
                 "such as DCGM_FI_DEV_GPU_UTIL[1d]."
             )
-        wanted = {*_KSM, *dcgm.metric_rules(self._rules), *dcgm.XID_METRICS, *vllm.FAMILIES}
+        wanted = {*_KSM, *dcgm.metric_rules(self._rules), *dcgm.XID_METRICS, *vllm.FAMILIES, *vgpu.FAMILIES}
         useful = [one for one in samples if one.name in wanted]
         if not useful:
             if samples and not any(
-                one.name.startswith(("DCGM_", "kube_", "vllm:", "vllm_")) for one in samples
+                one.name.startswith(("DCGM_", "kube_", "vllm:", "vllm_", "gpuhour_vgpu_")) for one in samples
             ):
                 raise BadInput(
                     f"{where} has no dcgm-exporter or kube-state-metrics series, and none of vLLM's. If "
@@ -160,7 +160,7 @@ def _bucketed(samples: Sequence[Samples], at: int | None) -> Metrics:
         name = key[0]
         times = np.concatenate([one.times for one in group])
         values = np.concatenate([one.values for one in group])
-        keep = np.isfinite(values) if name in _KSM else ~is_blank(values)
+        keep = np.isfinite(values) if name in _KSM or name in vgpu.FAMILIES else ~is_blank(values)
         if name in ksm_pods.POD_FLAGS:
             keep &= values > 0
         if not keep.any():

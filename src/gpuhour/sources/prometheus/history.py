@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuhour.model.resources import NOT_ACCELERATORS
 from gpuhour.model.times import BUCKET, DAY, HOUR, Span
-from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vllm
+from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vgpu, vllm
 from gpuhour.sources.metrics.decode import POD_HEARTBEAT
 from gpuhour.sources.metrics.series import Metrics, Samples, Series
 from gpuhour.sources.prometheus.survey import Store
@@ -137,6 +137,9 @@ def _queries(store: Store, wide: Span) -> Iterator[_Query]:
                 ("mean", "peak", "count") if activity else ("mean", "peak") if memory else ("mean",)
             ):
                 yield _Query(family, statistic, _over(store, _FUNCTIONS[statistic], family, BUCKET), True)
+        elif family in vgpu.FAMILIES:
+            for statistic, function in _FUNCTIONS.items():
+                yield _Query(family, statistic, _over(store, function, family, BUCKET), True)
         elif family in (*dcgm.XID_METRICS, *vllm.GAUGES):
             yield _Query(family, "peak", _over(store, "max_over_time", family, BUCKET), True)
         elif family in vllm.COUNTERS or not store.has_history:

@@ -11,7 +11,7 @@ from gpuhour.model.facts import Node
 from gpuhour.model.report import Notice
 from gpuhour.model.settings import MetricRule
 from gpuhour.model.times import Span
-from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vllm
+from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vgpu, vllm
 from gpuhour.sources.metrics.decode import NAMESPACE_LABELS
 from gpuhour.sources.metrics.selection import parse_filters
 from gpuhour.sources.prometheus import discovery
@@ -20,7 +20,7 @@ from gpuhour.sources.prometheus.connect import Options, connect
 from gpuhour.sources.prometheus.scope import OtherCluster, Scope, find_scope, matchers_of
 
 _KSM = (*ksm_nodes.NODE_FAMILIES, *ksm_pods.POD_FAMILIES, *ksm_pods.OWNER_FAMILIES, NAMESPACE_LABELS)
-_FIXED = (*_KSM, *dcgm.XID_METRICS, *vllm.FAMILIES)  # those that settings cannot rename
+_FIXED = (*_KSM, *dcgm.XID_METRICS, *vllm.FAMILIES, *vgpu.FAMILIES)  # those that settings cannot rename
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Store:
         )
 
     @property
+    def has_usage(self) -> bool:
+        """Of whole cards, or at least of virtual GPUs."""
+        return self.has_activity or bool(self.first_of(vgpu.FAMILIES))
+
+    @property
     def lacking(self) -> list[Notice]:
         missing = {}
         if not self.has_history:
@@ -55,7 +60,8 @@ class Store:
                 "has no kube-state-metrics series of node capacity and pod requests, so there is no history"
             )
         if not self.has_activity:
-            missing["no-dcgm"] = "has no dcgm-exporter series, so utilisation is unknown"
+            but = ", except of virtual GPUs" if self.has_usage else ""
+            missing["no-dcgm"] = f"has no dcgm-exporter series, so utilisation is unknown{but}"
         name = self.prometheus.name
         return [Notice(code, f"{name} {text}. See `gpuhour doctor`.") for code, text in missing.items()]
 
