@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuhour.diagnosis import autoscalers, queues, words
 from gpuhour.diagnosis.case import Case
-from gpuhour.diagnosis.pending import others
+from gpuhour.diagnosis.pending import others, virtual
 from gpuhour.diagnosis.pending.answer import Answer, continuing, sentences
 from gpuhour.diagnosis.pending.fleet import Fleet
 from gpuhour.diagnosis.pending.moves import Effort
@@ -49,7 +49,9 @@ def _waiting(fleet: Fleet) -> list[Pod]:
 def _explain(fleet: Fleet, pods: Sequence[Pod], only: Pod | None) -> list[Pending]:
     case = fleet.case
     holds = {pod.uid: hold for pod in pods if (hold := queues.held_by_queue(case, pod))}
-    answers = {pod.uid: answer for pod in pods if (answer := _before_placing(fleet, pod, holds.get(pod.uid)))}
+    answers = virtual.answers(case, [pod for pod in pods if pod.uid not in holds])
+    rest = [pod for pod in pods if pod.uid not in answers]
+    answers |= {pod.uid: found for pod in rest if (found := _before_placing(fleet, pod, holds.get(pod.uid)))}
     if free := [pod for pod in pods if pod.uid not in answers]:
         effort = _FOR_ALL if len(free) * len(fleet.hosts) < _MANY else _FOR_ALL_AT_SCALE
         answers |= Line(fleet, _FOR_ONE if only else effort).answers(free, only)
