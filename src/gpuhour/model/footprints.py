@@ -2,8 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gpuhour.model.times import Span
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 LEAST_MEASURED = 0.7  # of a workload's time, for its peak to be believed
 
@@ -51,6 +56,8 @@ class Footprint:
     mean_memory_mib: float | None = None
     memory_impossible: bool = False  # a reading was above the device's own memory
     shared: bool = False  # its pods were on devices that others may use too
+    # Cards at work in each hour of the window's days, which are the same for every workload. 0 if unmeasured.
+    work_by_hour: "NDArray[np.float32] | None" = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

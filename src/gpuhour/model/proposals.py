@@ -12,6 +12,7 @@ from gpuhour.model.report import Notice
 Kind = Literal[
     "mig",
     "time-slice",
+    "elastic-share",
     "pool-size",
     "consolidation",
     "instance-size",

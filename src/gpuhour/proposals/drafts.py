@@ -49,6 +49,7 @@ class Draft:
     added_cost_per_hour: float = 0  # outside the pool, such as for a smaller GPU
     saving_per_hour: float | None = None  # only where no effect can show it, such as another instance type
     bundle: str = ""  # drafts of one bundle share a layout, and are applied together
+    optional: bool = False  # it needs an install that the cluster lacks, so it displaces no other change
 
     def id_in(self, cluster: str) -> str:
         """The same for as long as the same thing is proposed, whatever the window, prices and figures."""

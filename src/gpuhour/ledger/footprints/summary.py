@@ -65,6 +65,7 @@ def summarise(
             shared=bool(shared[index]),
             device_cards=float(sizes[index]) if sizes[index] > 0 else 1,
             server=servers.get(index),
+            work_by_hour=tally.hourly_work[index].ravel(),
         )
 
 

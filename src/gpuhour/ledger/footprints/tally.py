@@ -8,7 +8,7 @@ from gpuhour.ledger.arrays import Flags, Floats, Ints, expand, offsets, sums
 from gpuhour.ledger.footprints.holders import Holders
 from gpuhour.ledger.footprints.sheet import Picks, Sheet
 from gpuhour.ledger.intervals import LINE, Intervals
-from gpuhour.model.times import BUCKET, HOUR, Span
+from gpuhour.model.times import BUCKET, DAY, HOUR, Span
 
 LEVELS = 200  # of activity, for percentiles
 IDLE_CONTEXT_MIB = 1024  # what a process holds of a card that it has only opened
@@ -64,6 +64,7 @@ class Tally:
         self.conflict, self.impossible = np.zeros(count, bool), np.zeros(count, bool)
         self.levels = np.zeros((workloads, LEVELS + 1), np.int64)  # buckets at each, by workload
         self.daily_memory = np.full((workloads, days), -1.0)  # by workload
+        self.hourly_work = np.zeros((workloads, days, DAY // HOUR), np.float32)  # by workload, in cards
         self._spans: dict[str, list[tuple[Ints, Ints]]] = defaultdict(list)
         self._devices: dict[str, int] = {}
         self._pairs: dict[str, list[Ints]] = defaultdict(list)  # of pod and device
@@ -76,7 +77,7 @@ class Tally:
         first = offsets((picks.end - picks.start) // BUCKET)
         size = sheet.size[sheet.series[picks.run]]
         activity, memory, working = sheet.activity[row], sheet.memory[row], sheet.working[row]
-        self._add_activity(cells, activity, size[pick])
+        self._add_activity(cells, activity, size[pick], number)
         self._add_memory(cells, memory, number)
         self._spans["working"].append(
             cells.spans(np.bincount(cells.of_row[working], None, len(cells.pod)) > 0)
@@ -92,7 +93,7 @@ class Tally:
         self._pairs["measured"].append(pairs[measured])
         self._pairs["used"].append(pairs[np.logical_or.reduceat(working, first) | (peak > IDLE_CONTEXT_MIB)])
 
-    def _add_activity(self, cells: _Cells, activity: Floats, size: Floats) -> None:
+    def _add_activity(self, cells: _Cells, activity: Floats, size: Floats, number: int) -> None:
         count, reach = len(cells.pod), self._holders.reach[cells.pod]
         known = ~np.isnan(activity)
         measured = np.minimum(sums(cells.of_row, size * known, count), reach)
@@ -100,6 +101,9 @@ class Tally:
         weight = cells.seconds / reach
         self.seconds[cells.pods] += cells.by_pod(measured * weight)
         self.active_seconds[cells.pods] += cells.by_pod(work * weight)
+        today = self.hourly_work[:, number]
+        hour = self._holders.workload[cells.pod] * today.shape[1] + cells.start % DAY // HOUR
+        today += sums(hour, work * cells.seconds / HOUR, today.size).reshape(today.shape)
 
         busiest = cells.highest(activity)
         seen = busiest >= 0

@@ -2,6 +2,7 @@
 
 Changes are priced in turn, each on top of those before it: the pool's own size, its workloads, its hours, and
 last what a rule priced by itself. So the credits of those that count add up to what they save together.
+After all of those comes a change that needs an install which the cluster lacks, so that it lowers no other.
 """
 
 from collections import defaultdict
@@ -62,13 +63,15 @@ class Accounts:
         for one in changes:
             kind = one.first.kind
             own = "pool" if kind in _OF_THE_POOL else "hours" if kind == "off-hours" else "workloads"
-            stages[own if one.effects else "direct"].append(one)
+            stages["optional" if one.first.optional else own if one.effects else "direct"].append(one)
         self._credit_pool(sorted(stages["pool"], key=lambda one: _OF_THE_POOL.index(one.first.kind)))
         self._credit_workloads(stages["workloads"])
         for one in stages["hours"]:
             self._credit_hours(one)
         self._credit_direct(stages["direct"])
         self._value_spare()
+        if stages["optional"]:
+            self._credit_optional(stages["optional"], [*stages["hours"], *stages["direct"]])
 
     def rivals_of(self, change: Change) -> list[Change]:
         """Whichever of the two named the other."""
@@ -114,8 +117,7 @@ class Accounts:
             return
         changes = sorted(changes, key=lambda one: (one.added_cost - one.gpus * self._gpu_price, -one.gpus))
         self._before = self.meter.paid(()) or self._left
-        most = min(_MOST_ALONE, max(_FEWEST_ALONE, _PODS_REPLAYED // max(1, self._backtester.pods)))
-        self._alone = {one: self._freed([one]) or Paid() for one in changes[:most]}
+        self._alone = {one: self._freed([one]) or Paid() for one in changes[: self._most_alone]}
         self._rivals = find_rivals(changes)
         useful = [one for one in changes if one.gpus or self._alone.get(one, Paid()).nodes]
         best = max(self._alone, key=lambda one: self._alone[one].cash - one.added_cost)
@@ -232,6 +234,38 @@ class Accounts:
             elif one.gpus and one not in counted:
                 credit.counted, credit.rivals = False, counted
             self._book(credit, freed)
+
+    def _credit_optional(self, changes: Sequence[Change], unreplayed: Sequence[Change]) -> None:
+        """On top of all that counts, or alone and out of the total. No replay has the `unreplayed`."""
+        rivals, waiting = find_rivals(list(self.credits)), set(changes)
+        outside = [
+            one for one in unreplayed if self.credits[one].counted and self.credits[one].freed != Paid()
+        ]
+        for number, one in enumerate(sorted(changes, key=lambda one: -one.gpus)):
+            waiting.remove(one)
+            credit = self.credits[one]
+            counted = [other for other, own in self.credits.items() if own.counted and other not in waiting]
+            credit.rivals = [*rivals[one], *outside]
+            credit.counted = set(counted).isdisjoint(credit.rivals)
+            credit.tried = number < self._most_alone
+            below = self._effects if credit.counted else []
+            if credit.counted:
+                credit.after = [other for other in counted if self.credits[other].freed.nodes]
+            before = self._left if credit.counted else self.meter.paid(())
+            if credit.tried and before and (after := self.meter.paid([*below, *one.effects])):
+                freed = (before - after).within(self._left if credit.counted else before)
+                credit.freed = freed if freed.nodes > _NOISE else Paid()
+            credit.spare_gpus = max(0, one.gpus - credit.freed.nodes * self._cards)
+            if credit.counted:
+                self._left -= credit.freed
+                self._effects = [*self._effects, *one.effects]
+            valued = sum(self.credits[other].spare_cost for other in counted) if credit.counted else 0
+            room = max(0, self._left.cash + self._left.kept - valued)
+            credit.spare_cost = min(credit.spare_gpus * self._gpu_price, room)
+
+    @cached_property
+    def _most_alone(self) -> int:
+        return min(_MOST_ALONE, max(_FEWEST_ALONE, _PODS_REPLAYED // max(1, self._backtester.pods)))
 
     def _as_priced(self, one: Change) -> Paid:
         nodes, saving = one.gpus / self._cards, one.first.saving_per_hour

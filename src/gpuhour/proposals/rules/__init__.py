@@ -1,6 +1,7 @@
 """Every rule takes a dossier, and gives drafts and reasons against them."""
 
 from gpuhour.proposals.rules import (
+    elastic_share,
     mig,
     off_hours,
     placement,
@@ -16,6 +17,7 @@ RULES = (
     reclaim.propose,
     mig.propose,
     time_slice.propose,
+    elastic_share.propose,
     smaller_gpu.propose,
     off_hours.propose,
     placement.propose,

@@ -63,7 +63,8 @@ def drafts_of(
         names = [work.name for work in one.works]
         # JupyterHub's pods have no lasting workload whose newest pod could show the change.
         asks = Sign("pod-request", one.target, resource, 1), Sign("pod-cards", one.target, value=one.part)
-        signs = [asks[bool(rollout.resource)]] if names == [one.target] else []
+        sized = [Sign("pod-request", one.target, name, amount) for name, amount in one.amounts.items()]
+        signs = (sized or [asks[bool(rollout.resource)]]) if names == [one.target] else []
         risk = _RISKS.index(said.risk) + (one.need.doubtful or rollout.outage)
         return Draft(
             kind=kind,
@@ -76,7 +77,7 @@ def drafts_of(
             change={
                 **said.change,
                 "resource_from": one.holds,
-                "resource_to": resource,
+                "resource_to": next(iter(one.amounts), resource),
                 **({"memory_fraction": one.memory_fraction} if one.memory_fraction else {}),
                 "nodes": list(rollout.nodes),
                 "cards_divided": plan.cards,
@@ -107,7 +108,9 @@ def drafts_of(
 
 
 def _switch(one: Sharer, resource: str, rollout: Rollout) -> str:
-    parts = [f"ask for 1 {resource} in place of {one.holds}"] if resource != one.holds else []
+    asked = resource if one.amounts else f"1 {resource}"
+    parts = [f"ask for {asked} in place of {one.holds}"] if resource != one.holds else []
+    parts += [f"have the label {key}={value}" for key, value in one.labels.items()]
     parts += [f"select {key}={value}" for key, value in rollout.selector.items()]
     parts += [f"reserve {one.memory_fraction:.0%} of their device"] if one.memory_fraction else []
     whose = one.target if one.target == one.works[0].name else "the hub's notebooks"
@@ -134,11 +137,11 @@ def _sizing(plan: Plan, whole: float) -> list[str]:
     parts = [f"{count(wanted.peak.total(), 'pod')} at the busiest moment"]
     parts += [f"{wanted.surge.total()} more for a rollout"] if wanted.surge.total() else []
     parts += [f"{wanted.headroom.total()} of declared headroom"] if wanted.headroom.total() else []
-    where = [f"{count(plan.cards, 'card')} on {count(len(plan.cuts), 'node')}"] if plan.cuts else []
+    where = [f"{count(plan.cards, 'card')} on {count(len(plan.cuts), 'node')}"] if plan.cards else []
     where += [f"{count(sum(plan.borrowed.values()), 'slice')} now unused"] if plan.borrowed else []
     who = f"With {count(others, 'other workload')} it" if others else "It"
     return [
-        f"{who} needs room for {listed(parts)}. That takes {listed(where)}.",
+        f"{who} needs room for {listed(parts)}. That takes {listed(where) or 'no further card'}.",
         f"That frees {count(whole, 'whole card')} on average{' between them' if others else ''}."
         if whole
         else "No whole card comes free: the gain is room for more small workloads on the divided cards.",

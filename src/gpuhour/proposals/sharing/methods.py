@@ -49,14 +49,12 @@ def has_mig(host: Host) -> bool:
 @once
 def candidates(dossier: Dossier) -> Mapping[Method, Sequence[Candidate]]:
     found: dict[Method, list[Candidate]] = {method: [] for method in get_args(Method)}
-    namespaces = dossier.case.state.namespaces
     for work in dossier.work.values():
         notebook = work.owned.work_class == "interactive"
         if work.owned.work_class in _NEVER or work.pool not in dossier.pools:
             continue
         if (work.standing or notebook) and (one := _holding(work)):
-            pod = work.newest
-            method = _method(dossier, one, Labels(namespaces.get(pod.namespace), pod.annotations, pod.labels))
+            method = _method(dossier, one)
             if method and (will_return(dossier, work) or (method == "relaxed" and is_spawned(work))):
                 found[method].append(one)
     return found
@@ -91,17 +89,33 @@ def _holding(work: Work) -> Candidate | None:
     return Candidate(work, mig_resource(profile), held[0].cards) if profile else None
 
 
-def _method(dossier: Dossier, one: Candidate, labels: Labels) -> Method | None:
-    owned, latency = one.work.owned, labels.get(LATENCY_LABEL).lower()
+def _declared(dossier: Dossier, work: Work, key: str) -> str:
+    pod = work.newest
+    return (
+        Labels(dossier.case.state.namespaces.get(pod.namespace), pod.annotations, pod.labels).get(key).lower()
+    )
+
+
+def stays_apart(dossier: Dossier, work: Work) -> bool:
+    """It must not take turns with others on a card."""
+    training = work.owned.work_class != "interactive" and _TRAINING.search(work.newest.workload_name.lower())
+    strict = _declared(dossier, work, LATENCY_LABEL) == "strict"
+    return bool(training) or strict or _declared(dossier, work, ISOLATION_LABEL) not in _NO
+
+
+def bears_latency(dossier: Dossier, work: Work) -> bool:
+    serving = work.owned.work_class == "online-inference"
+    declared = _declared(dossier, work, LATENCY_LABEL) == "tolerant" or dossier.policy(work.owned).sharing
+    return not serving or bool(declared)
+
+
+def _method(dossier: Dossier, one: Candidate) -> Method | None:
+    owned, apart = one.work.owned, stays_apart(dossier, one.work)
     notebook = owned.work_class == "interactive"
-    training = not notebook and _TRAINING.search(one.work.newest.workload_name.lower())
-    apart = training or latency == "strict" or labels.get(ISOLATION_LABEL).lower() not in _NO
     if one.held < 1 or one.resource != WHOLE:
         return "mig"
     if (notebook or owned.environment != "production") and not apart:
         return "relaxed"
     if has_mig(one.work.host):
         return "mig"
-    serving = owned.work_class == "online-inference"
-    tolerant = not serving or latency == "tolerant" or dossier.policy(owned).sharing
-    return None if apart else "tolerant" if tolerant else "undeclared"
+    return None if apart else "tolerant" if bears_latency(dossier, one.work) else "undeclared"

@@ -55,7 +55,7 @@ def in_place(
         results.append(f"Label {where} {pairs}. Wait until {ready}each node's allocatable has {has}.")
     labelling = joined(edits)
     nodes = [host.name for host in pool.hosts] if plan.templated else list(plan.cuts)
-    stopping, waiting = _stopping(dossier, plan, nodes)
+    stopping, waiting = stopping_pods(dossier, plan, nodes)
     names = listed(nodes, _MOST_NAMED) or "its nodes"
     before = [
         *setup.notes,
@@ -94,7 +94,7 @@ def _one_first(nodes: Sequence[str]) -> str:
     return " Take one through these steps first, for the canary, and then the others." * (len(nodes) > 1)
 
 
-def _stopping(dossier: Dossier, plan: Plan, nodes: Sequence[str]) -> tuple[list[str], str]:
+def stopping_pods(dossier: Dossier, plan: Plan, nodes: Sequence[str]) -> tuple[list[str], str]:
     """The pods, and a warning if production ones would find no card while their node is away."""
     engine, owned, chosen = dossier.case.engine, dossier.case.state.owned, set(nodes)
     pods = [pod for node in nodes for pod in gpu_pods(engine, node)]

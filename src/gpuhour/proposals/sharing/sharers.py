@@ -33,6 +33,9 @@ class Sharer:
     part: float = 1  # of a card that one of those takes up
     memory_mib: float = 0  # that it could then use
     memory_fraction: float | None = None  # for a server that reserves memory
+    # For a share that is several resources and not 1 of `asks`, which is then those in words.
+    amounts: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)  # that its pods would need
     spans: Sequence[Span]
     mean: float  # pods
     surge: int
@@ -171,7 +174,8 @@ def patch_owner(
 ) -> Edit:
     """Raises Decline."""
     change = PodChange(
-        resources={} if resource == one.holds else {one.holds: None, resource: 1},
+        resources={} if resource == one.holds else {one.holds: None, **(one.amounts or {resource: 1})},
+        labels=dict(one.labels),
         node_selector=dict(selector),
         tolerations=tolerations,
         memory_fraction=one.memory_fraction,

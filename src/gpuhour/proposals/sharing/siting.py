@@ -88,7 +88,7 @@ class _Search:
         self._templated = pool.autoscaled and not method.new_pool
         self._others: dict[str, tuple[float, float]] = {}
         self._held = busiest((span, one.held) for one in sharers for span in one.spans)[0]
-        self._kept = [host for host in pool.hosts if host.name not in taken and _in_service(host)]
+        self._kept = [host for host in pool.hosts if host.name not in taken and in_service(host)]
         self._like = sharers[0].host
         self._sites = self._trial.ranked(list(filter(self._can_divide, self._kept)))
 
@@ -211,7 +211,7 @@ def kind_of(host: Host) -> tuple[str, str, int, int]:
     return host.pool, layout.model, round(layout.memory_mib / 1024), layout.cards
 
 
-def _in_service(host: Host) -> bool:
+def in_service(host: Host) -> bool:
     return not host.node.unschedulable and host.node.ready is not False
 
 

@@ -53,7 +53,12 @@ def offered(host: Host) -> dict[str, float]:
 
 def is_unshared(host: Host) -> bool:
     layout = host.layout
-    return not layout.hami and not layout.devices and all(unit.replicas == 1 for _, unit in layout.units)
+    by_size = layout.hami or layout.vgpu
+    return not by_size and not layout.devices and all(unit.replicas == 1 for _, unit in layout.units)
+
+
+def is_whole(host: Host) -> bool:
+    return is_unshared(host) and not any(unit.mig for _, unit in host.layout.units)
 
 
 def gpu_pods(engine: Engine, node: str) -> list[Pod]:

@@ -36,6 +36,10 @@ def _provisos(result: Proposals) -> str:
             f" Of that, {money(at_stake, result.currency)} depends on a benchmark, and comes from replacing "
             f"{gpus(swapped)} with cheaper ones."
         )
+    if at_stake := min(cash, sum(one.monthly_saving or 0 for one in counted if one.kind == "elastic-share")):
+        sentences.append(
+            f" Of the saving, {money(at_stake, result.currency)} needs virtual GPUs, which are experimental."
+        )
     if cash and (unpriced := sum(one.monthly_saving is None for one in counted)):
         sentences.append(f" The saving leaves out {count(unpriced, 'change')} on nodes with no price.")
     return "".join(sentences)

@@ -7,12 +7,13 @@ from typing import Any
 
 from gpuhour.model import resources as res
 from gpuhour.model.names import parse_quantity, plain
+from gpuhour.model.vgpu import CORES, MEMORY
 
 Json = dict[str, Any]
 
 _SPELLINGS = {
     plain(name): name
-    for name in ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu", "ephemeral-storage")
+    for name in ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu", "ephemeral-storage", MEMORY, CORES)
 }
 _SLICE = re.compile(rf"{res.MIG_PREFIX}(\d+g)_(\d+gb)(_shared)?")
 

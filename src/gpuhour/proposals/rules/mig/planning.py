@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gpuhour.diagnosis.bodies import once
 from gpuhour.model.cluster import Host
 from gpuhour.model.mig import Profiles, mig_profiles
 from gpuhour.model.names import Labels
@@ -27,6 +28,7 @@ class Plans:
     nodes: set[str] = field(default_factory=set)
 
 
+@once
 def plan_mig(dossier: Dossier) -> Plans:
     suited, shared = candidates(dossier), plan_time_slicing(dossier)
     # Time-slicing takes a whole node, and MIG single cards, so it can pay for fewer workloads.

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpuhour.diagnosis.bodies import once
-from gpuhour.model.cluster import Host
 from gpuhour.model.layout import Unit
 from gpuhour.proposals.dossier import Dossier
 from gpuhour.proposals.drafts import Decline
@@ -20,7 +19,7 @@ from gpuhour.proposals.sharing.managed import is_managed
 from gpuhour.proposals.sharing.methods import LATENCY_LABEL, Candidate, candidates, is_spawned
 from gpuhour.proposals.sharing.sharers import Sharer
 from gpuhour.proposals.sharing.siting import Method, Plan, kind_of, site
-from gpuhour.proposals.sharing.trial import Cut, is_unshared
+from gpuhour.proposals.sharing.trial import Cut, is_whole
 
 _ROUNDS = 3  # those too large for one number of replicas may suit a smaller one, on other nodes
 _UNDECLARED = (
@@ -93,7 +92,7 @@ def _plan(dossier: Dossier, left: Sequence[Sharer], production: bool, managed: b
         key = f"gpuhour-{sharing.replicas}-to-a-card-{hashlib.sha256(seed.encode()).hexdigest()[:6]}"
         method = Method(
             cuts=partial(_cuts, host.layout.cards, sharing.replicas, key),
-            takes=_is_whole,
+            takes=is_whole,
             new_pool=managed,
             slack=2 if alone else 1,
         )
@@ -107,10 +106,6 @@ def _plan(dossier: Dossier, left: Sequence[Sharer], production: bool, managed: b
         left = [one for one in left if one.works[0] not in tried]
     found.reasons.update((one.target, why_not(one)) for one in left)
     found.left_out.update(one.target for one in left)
-
-
-def _is_whole(host: Host) -> bool:
-    return is_unshared(host) and not any(unit.mig for _, unit in host.layout.units)
 
 
 def _cuts(
