@@ -20,6 +20,7 @@ PRIVATE = ("GPUHOUR_", "KUBERNETES_", "AWS_", "AZURE_", "GOOGLE_")
 LONGEST = (
     "tests/agent/test_kills.py",
     "tests/burst/joining/test_end_to_end.py",
+    "tests/vgpu/node/test_end_to_end.py",
     "tests/placement/test_scheduler.py",
     "tests/test_cli.py",
 )

@@ -43,6 +43,10 @@ class Host:
         return sorted(share.holder.pod_uid for share in shares.find(self.root))
 
 
+def fail():
+    raise Unavailable("no answer")
+
+
 @pytest.fixture
 def host(tmp_path):
     return Host(tmp_path)
@@ -157,14 +161,22 @@ def test_a_finished_or_replaced_pod_makes_room_at_once(host):
     assert host.holders() == ["second"]
 
 
+def test_without_the_api_server_a_container_restarts_but_no_new_one_starts(host):
+    before = host.run(pod("set-0"))
+    host.on_list = fail
+    assert host.start("set-0") == before
+    with pytest.raises(Unavailable):
+        host.run(pod("new"))
+    assert host.keeper.allocate(list(host.holdings["set-0"].ids[MEMORY])) == before.folder
+    with pytest.raises(Unavailable):
+        host.run(pod("set-0", uid="namesake", card="GPU-b"))
+
+
 def test_a_sweep_removes_only_what_a_list_proves_gone(host):
     host.run(pod("stays"))
     host.run(pod("goes"))
     host.delete("goes")
     (host.root / "made-by-the-runtime" / "slots").mkdir(parents=True)
-
-    def fail():
-        raise Unavailable("no answer")
 
     host.on_list = fail
     with pytest.raises(Unavailable):

@@ -1,6 +1,5 @@
 """`vgpu node`."""
 
-import importlib.util
 import os
 from contextlib import closing
 from pathlib import Path

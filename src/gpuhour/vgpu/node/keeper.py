@@ -4,11 +4,13 @@ import hashlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gpuhour.kube.client import Object
-from gpuhour.model.vgpu import CORES, MEMORY
+from gpuhour.model.errors import Unavailable
+from gpuhour.model.vgpu import CORES, MEMORY, Holder, Limits
 from gpuhour.model.vgpu_status import CardStatus
 from gpuhour.vgpu import daemon, shares
 from gpuhour.vgpu.node import rules
@@ -18,6 +20,8 @@ from gpuhour.vgpu.node.use import occupancies
 from gpuhour.vgpu.shares import Share
 
 log = logging.getLogger(__name__)
+
+_REALLOCATED = "reallocated"
 
 
 class Keeper:
@@ -33,21 +37,28 @@ class Keeper:
         """Allocate is not told its pod. It and PreStartContainer have only the IDs in common."""
         return self._root / hashlib.sha256(" ".join(sorted(ids)).encode()).hexdigest()[:20]
 
+    def allocate(self, ids: Sequence[str]) -> Path:
+        """The IDs go to a new pod, which may have the name of the one whose share is still there."""
+        folder = self.folder(ids)
+        with suppress(OSError):
+            (folder / _REALLOCATED).touch()
+        return folder
+
     def start(self, ids: Sequence[str], cards: Sequence[CardStatus]) -> Share:
         """The folder is made anew each time, since later pods get the same IDs."""
         if not daemon.alive(self._root):
             raise Refused("This node's turn daemon is not running. The container will start once it is.")
         holdings = self._holdings()
-        holding, earlier = _holding(holdings, MEMORY, ids), shares.find(self._root)
-        pods = _unfinished(self._pods())  # outside the lock, so that a slow server holds up nobody else
-        name = (holding.holder.namespace, holding.holder.pod)
-        pod = next((one for one in pods.values() if _name(one) == name), None)
-        if pod is None:
-            raise Refused(f"{named(holding.holder)} is no longer among this node's pods.")
-        holder, folder = replace(holding.holder, pod_uid=pod["metadata"]["uid"]), self.folder(ids)
-        limits = rules.limits_of(pod, holding)
+        holding, folder = _holding(holdings, MEMORY, ids), self.folder(ids)
+        try:
+            holder, limits = self._decide(holding)
+        except Unavailable:
+            # Other containers restart while the API server is away, and so must ours.
+            known = None if (folder / _REALLOCATED).exists() else shares.read(folder)
+            if not known or named(known.holder) != named(holding.holder):
+                raise
+            holder, limits = known.holder, known.limits
         with self._lock:
-            self._remove([share for share in earlier if share.holder.pod_uid not in pods])
             self._remove(
                 [one for one in shares.find(self._root) if one.folder == folder or one.holder == holder]
             )
@@ -63,6 +74,16 @@ class Keeper:
             *(named(holder), limits.card, limits.policy, limits.percent, limits.quota_bytes >> 20),
         )
         return share
+
+    def _decide(self, holding: Holding) -> tuple[Holder, Limits]:
+        earlier = shares.find(self._root)
+        pods = _unfinished(self._pods())  # outside the lock, so that a slow server holds up nobody else
+        with self._lock:
+            self._remove([share for share in earlier if share.holder.pod_uid not in pods])
+        for uid, pod in pods.items():
+            if _name(pod) == (holding.holder.namespace, holding.holder.pod):
+                return replace(holding.holder, pod_uid=uid), rules.limits_of(pod, holding)
+        raise Refused(f"{named(holding.holder)} is no longer among this node's pods.")
 
     def check_cores(self, ids: Sequence[str]) -> None:
         """Without memory a container gets no share, and nothing would hold it to its percentage."""

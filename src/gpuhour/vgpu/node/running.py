@@ -73,7 +73,7 @@ class Node:
         self._swept_at = -float("inf")
 
     def _mounts(self, ids: Sequence[str]) -> list[Mount]:
-        return installing.mounts(self._settings.install_dir, self._keeper.folder(ids))
+        return installing.mounts(self._settings.install_dir, self._keeper.allocate(ids))
 
     def _start(self, ids: Sequence[str]) -> None:
         with self._installing:  # again, since a container that finds no library runs unconfined
