@@ -9,8 +9,7 @@ import typer
 
 from gpuhour.cli import options
 from gpuhour.cli.options import flag
-from gpuhour.cli.serving import prepare_to_serve
-from gpuhour.model.errors import BadInput
+from gpuhour.cli.serving import prepare_to_serve, require_extra
 
 STATE = "/run/gpuhour-vgpu"
 
@@ -44,8 +43,7 @@ def node(
     context: options.KubeContext = None,
 ) -> None:
     """Be a node's device plugin: offer its cards, and give each container its share."""
-    if not all(map(importlib.util.find_spec, ("grpc", "pynvml", "prometheus_client"))):
-        raise BadInput("This needs the extra `vgpu`. In a clone of gpuhour, run `pip install '.[vgpu]'`.")
+    require_extra("`vgpu node`", "vgpu", "grpc", "pynvml", "prometheus_client")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we report its failures ourselves
     from gpuhour.kube.client import KubeClient
     from gpuhour.kube.config import load_target
