@@ -16,7 +16,7 @@ TABLE = SOURCES / "entry_points.h"
 SUSPECT = re.compile(r"Launch|Memcpy|Memset|Alloc|Array\w*Create|MemCreate|PoolCreate|Instantiate|Decompress")
 GATED = re.compile(r"cuLaunch(?!HostFunc)\w*|cuMemset\w+|cuMemcpy(?!Hto|[AD]toH)\w*")
 HOOKED = re.compile(
-    r"cu(Init|GetProcAddress|CtxDestroy|DevicePrimaryCtx(Retain|Release|Reset)|DeviceTotalMem"
+    r"cu(Init|GetProcAddress|Ctx(Create|Destroy)|DevicePrimaryCtx(Retain|Release|Reset)|DeviceTotalMem"
     r"|(Mipmapped)?Array(3D)?(Create|Destroy)|Graph(Instantiate\w*|ExecDestroy|Launch|Upload)"
     r"|Mem(Alloc(Pitch|Managed|Async|FromPoolAsync)?|Free(Async)?|Create|Release|Map|Unmap|GetInfo"
     r"|RetainAllocationHandle|Pool(Create|Destroy|TrimTo)|Get(Default)?MemPool))"

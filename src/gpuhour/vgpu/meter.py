@@ -16,7 +16,7 @@ ASKING = 1  # in a slot's `wants_measure`; it is 2 once the process has gone on
 _LOOK = 0.05
 _MEASURE = 1.0
 
-Readings = Callable[[str], Mapping[int, int]]  # a card's UUID to the bytes of each process on it
+Readings = Callable[[str], Mapping[int, int] | None]  # a card's UUID to the bytes of each process on it
 
 
 class Nvml:
@@ -26,7 +26,7 @@ class Nvml:
         self._started = False
         self._complaint = ""
 
-    def __call__(self, card: str) -> dict[int, int]:
+    def __call__(self, card: str) -> dict[int, int] | None:
         try:
             import pynvml
 
@@ -38,12 +38,12 @@ class Nvml:
             if str(error) != self._complaint:
                 log.warning("NVML failed (%s), so contexts and modules do not count against quotas.", error)
             self._complaint = str(error)
-            return {}
+            return None
         return {one.pid: one.usedGpuMemory for one in found if one.usedGpuMemory is not None}
 
 
 def asked(link: Link) -> bool:
-    """Whether a process is holding its first allocation back until it has been measured."""
+    """Whether a process is waiting to hear what its new context takes."""
     return any(
         slot.wants_measure == ASKING
         and link.measured(index)[0] != slot.token
@@ -59,8 +59,10 @@ def measure(card: str, links: Iterable[Link], readings: Readings) -> None:
     used = readings(card)
     for link, slots in before.items():
         for index, (old, slot) in enumerate(zip(slots, pages.read_slots(link.slots), strict=False)):
-            if old.wants_measure and (pid := pages.owner(link.slots, index)) is not None:
-                _settle(link, index, slot, used.get(pid) if old.changes == slot.changes else None)
+            pid = pages.owner(link.slots, index)
+            if old.wants_measure and old.token == slot.token and pid is not None:
+                steady = old.changes == slot.changes
+                _settle(link, index, slot, used.get(pid, 0) if used is not None and steady else None)
 
 
 def _settle(link: Link, index: int, slot: pages.Slot, used: int | None) -> None:

@@ -38,7 +38,7 @@ class Gate(IntEnum):
 
 
 class Slot(NamedTuple):
-    token: int  # random for each process
+    token: int  # unique to a process, and changed when it asks to be measured
     held_bytes: int
     changes: int  # grows whenever `held_bytes` is about to change, or has
     launches: int

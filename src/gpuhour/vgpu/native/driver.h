@@ -41,6 +41,7 @@ CUresult cuEventQuery(CUevent);
 CUresult cuEventRecord(CUevent, CUstream);
 CUresult cuGraphGetNodes(CUgraph, CUgraphNode *, size_t *);
 CUresult cuGraphMemAllocNodeGetParams(CUgraphNode, void *);
+CUresult cuGraphMemFreeNodeGetParams(CUgraphNode, CUdeviceptr *);
 CUresult cuGraphNodeGetType(CUgraphNode, int *);
 CUresult cuMemPoolGetAttribute(CUpool, int, uint64_t *);
 CUresult cuStreamIsCapturing(CUstream, int *);

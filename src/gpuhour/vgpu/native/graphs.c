@@ -7,7 +7,7 @@
 #include "records.h"
 #include "system.h"
 
-enum { ALLOCATION_NODE = 10, UPLOAD = 2 };
+enum { ALLOCATION_NODE = 10, FREE_NODE = 11, UPLOAD = 2 };
 
 typedef struct {
     Properties pool;
@@ -24,30 +24,40 @@ typedef struct {
 
 static _Atomic bool any_allocates;
 
-static uint64_t largest_allocation(CUgraph graph) {
-    size_t count = 0;
-    uint64_t largest = 0;
+/* The most that is live at once if the nodes run in the order of their making. The driver needs no less. */
+static uint64_t peak_of(CUgraph graph) {
+    size_t count = 0, made = 0;
+    uint64_t live = 0, peak = 0;
     if (DRIVER(cuGraphGetNodes)(graph, NULL, &count) != SUCCESS || !count) return 0;
     CUgraphNode *nodes = calloc(count, sizeof *nodes);
-    if (!nodes || DRIVER(cuGraphGetNodes)(graph, nodes, &count) != SUCCESS) count = 0;
+    Allocation *all = calloc(count, sizeof *all);
+    if (!nodes || !all || DRIVER(cuGraphGetNodes)(graph, nodes, &count) != SUCCESS) count = 0;
     for (size_t index = 0; index < count; index++) {
         int type = 0;
-        Allocation node;
+        CUdeviceptr freed;
         DRIVER(cuGraphNodeGetType)(nodes[index], &type);
-        if (type != ALLOCATION_NODE || DRIVER(cuGraphMemAllocNodeGetParams)(nodes[index], &node)) continue;
-        if (!on_host(node.pool.location)) largest = greater(largest, node.bytes);
+        if (type == ALLOCATION_NODE && !DRIVER(cuGraphMemAllocNodeGetParams)(nodes[index], &all[made])) {
+            if (!on_host(all[made].pool.location)) peak = greater(peak, live += all[made++].bytes);
+        } else if (type == FREE_NODE && !DRIVER(cuGraphMemFreeNodeGetParams)(nodes[index], &freed)) {
+            size_t match = made;
+            while (match && all[match - 1].address != freed) match--;
+            if (!match) continue;
+            live -= all[match - 1].bytes;
+            all[match - 1] = all[--made];
+        }
     }
     free(nodes);
-    return largest;
+    free(all);
+    return peak;
 }
 
 static CUresult note(CUresult result, const CUgraphExec *made, CUgraph graph) {
     if (result != SUCCESS) return result;
     int mode = driver_relax();
-    uint64_t largest = largest_allocation(graph);
+    uint64_t peak = peak_of(graph);
     driver_restore(mode);
-    if (largest) {
-        records_put((struct record){GRAPH, (uint64_t)*made, 1, largest});
+    if (peak) {
+        records_put((struct record){GRAPH, (uint64_t)*made, 1, peak});
         any_allocates = true;
     }
     return result;

@@ -5,7 +5,7 @@
 #include "records.h"
 #include "system.h"
 
-enum { PITCH_ALIGNMENT = 512, LAYERED = 0x01, CUBEMAP = 0x04, UNBACKED = 0x40 | 0x80 };
+enum { PAGE = 2 << 20, ALIGNMENT = 512, LAYERED = 0x01, CUBEMAP = 0x04, UNBACKED = 0x40 | 0x80 };
 
 typedef struct {
     size_t width, height;
@@ -20,6 +20,12 @@ typedef struct {
 } Shape;
 
 static uint64_t times(uint64_t a, uint64_t b) { return __builtin_mul_overflow(a, b, &a) ? UINT64_MAX : a; }
+
+/* The driver gives whole pages to anything over half of one, and packs the rest. */
+static uint64_t rounded(uint64_t bytes) {
+    uint64_t unit = bytes > PAGE / 2 ? PAGE : ALIGNMENT;
+    return times(bytes / unit + (bytes % unit > 0), unit);
+}
 
 static CUresult keep(CUresult result, enum kind kind, const void *key, uint64_t bytes) {
     if (result == SUCCESS)
@@ -37,23 +43,23 @@ static CUresult keep(CUresult result, enum kind kind, const void *key, uint64_t 
     return result
 
 HOOK cuMemAlloc_v2(CUdeviceptr *out, size_t bytes) {
-    if (!take_or_trim(bytes)) return OUT_OF_MEMORY;
-    return keep(DRIVER(cuMemAlloc_v2)(out, bytes), BLOCK, out, bytes);
+    if (!take_or_trim(rounded(bytes))) return OUT_OF_MEMORY;
+    return keep(DRIVER(cuMemAlloc_v2)(out, bytes), BLOCK, out, rounded(bytes));
 }
 
 HOOK cuMemAllocManaged(CUdeviceptr *out, size_t bytes, unsigned flags) {
-    if (!take_or_trim(bytes)) return OUT_OF_MEMORY;
-    return keep(DRIVER(cuMemAllocManaged)(out, bytes, flags), BLOCK, out, bytes);
+    if (!take_or_trim(rounded(bytes))) return OUT_OF_MEMORY;
+    return keep(DRIVER(cuMemAllocManaged)(out, bytes, flags), BLOCK, out, rounded(bytes));
 }
 
 HOOK cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned element) {
-    uint64_t rows = width / PITCH_ALIGNMENT + (width % PITCH_ALIGNMENT > 0);
-    uint64_t bytes = times(times(rows, PITCH_ALIGNMENT), height);
+    uint64_t row = times(width / ALIGNMENT + (width % ALIGNMENT > 0), ALIGNMENT);
+    uint64_t bytes = rounded(times(row, height));
     if (!take_or_trim(bytes)) return OUT_OF_MEMORY;
     CUresult result = DRIVER(cuMemAllocPitch_v2)(out, pitch, width, height, element);
     if (result == SUCCESS) {
-        quota_force(*pitch * height - bytes);
-        bytes = *pitch * height;
+        quota_force(rounded(*pitch * height) - bytes);
+        bytes = rounded(*pitch * height);
     }
     return keep(result, BLOCK, out, bytes);
 }
@@ -83,7 +89,7 @@ static uint64_t array_bytes(const Shape *shape, unsigned levels) {
         uint64_t bytes = times(times(area, greater(depth, 1)), times(shape->channels, channel_bytes(shape->format)));
         if (__builtin_add_overflow(sum, bytes, &sum)) return UINT64_MAX;
     }
-    return sum;
+    return rounded(sum);
 }
 
 HOOK cuArrayCreate_v2(CUarray *out, const Flat *flat) {

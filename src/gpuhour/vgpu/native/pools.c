@@ -115,10 +115,10 @@ bool pools_refresh(void) {
     return true;
 }
 
-CUresult pools_admit_graph(CUgraphExec graph, uint64_t largest, CUstream stream) {
+CUresult pools_admit_graph(CUgraphExec graph, uint64_t least, CUstream stream) {
     int mode = enter();
     struct pool *pool = known(NULL);
-    bool fits = pool && make_room(pool, largest);
+    bool fits = pool && make_room(pool, least);
     if (fits) {
         DRIVER(cuGraphUpload)(graph, stream); /* the caller's own call reports any error */
         if (!(fits = settle(pool))) {

@@ -8,5 +8,5 @@ bool take_or_trim(uint64_t bytes);
 /* The driver shrinks pools at synchronisations, which we do not see. False if there are none to look at. */
 bool pools_refresh(void);
 
-/* Backs a graph's allocations, of which `largest` is the largest, if the quota allows. */
-CUresult pools_admit_graph(CUgraphExec graph, uint64_t largest, CUstream stream);
+/* Backs a graph's allocations, which take `least` bytes or more, if the quota allows. */
+CUresult pools_admit_graph(CUgraphExec graph, uint64_t least, CUstream stream);

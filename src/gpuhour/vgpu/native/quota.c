@@ -1,24 +1,10 @@
 #include "quota.h"
 
-#include "driver.h"
 #include "share.h"
 #include "system.h"
 
 #define MEASURE_WAIT (500 * MS)
-enum { TRIES = 3 };
-
-/* A context takes hundreds of MiB that no hook sees. The daemon asks NVML, and the first allocation waits for it. */
-static void await_measure(void) {
-    if (!own || own->wants_measure > 1 || !driver_context()) return;
-    const _Atomic uint64_t *answered = &control->measured[own - slots->slot].token;
-    uint64_t start = now_ns(), now = start;
-    own->wants_measure = 1;
-    while (*answered != own->token && now - start < MEASURE_WAIT && daemon_alive(now)) {
-        sleep_ns(2 * MS);
-        now = now_ns();
-    }
-    own->wants_measure = 2;
-}
+enum { TRIES = 3, ASKING = 1, ASKED = 2 };
 
 static uint64_t total(bool living_only) {
     uint64_t sum = 0;
@@ -43,7 +29,6 @@ void quota_give(uint64_t bytes) { quota_force(-bytes); }
 bool quota_take(uint64_t bytes) {
     if (!bytes) return true;
     if (!share_join() || bytes > control->quota) return false;
-    await_measure();
     for (int tries = 1;; tries++) {
         quota_force(bytes);
         if (total(false) <= control->quota || total(true) <= control->quota) return true;
@@ -53,7 +38,18 @@ bool quota_take(uint64_t bytes) {
     }
 }
 
-uint64_t quota_used(void) {
-    await_measure();
-    return lesser(total(true), control->quota);
+uint64_t quota_used(void) { return total(true); }
+
+/* The daemon's answer bears the slot's token, so a new token asks for a new one. */
+void quota_measure(void) {
+    if (!share_join()) return;
+    const _Atomic uint64_t *answered = &control->measured[own - slots->slot].token;
+    uint64_t start = now_ns(), now = start;
+    own->token++;
+    own->wants_measure = ASKING;
+    while (*answered != own->token && now - start < MEASURE_WAIT && daemon_alive(now)) {
+        sleep_ns(2 * MS);
+        now = now_ns();
+    }
+    own->wants_measure = ASKED;
 }
