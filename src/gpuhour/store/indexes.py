@@ -33,7 +33,7 @@ class Indexes:
         for name, cluster in stored.clusters.items():
             indexed = [file for path in stored.indexes.get(name, ()) for file in known[path]]
             files = indexed + cluster.files
-            if indexed and cluster.files and cluster.files[0] < indexed[-1]:
+            if indexed and cluster.files and cluster.files[0].path <= indexed[-1].path:
                 files.sort()
             clusters[name] = replace(cluster, files=files)
         return replace(stored, clusters=clusters, indexes={})
@@ -44,7 +44,7 @@ class Indexes:
         for name, cluster in manifest.clusters.items():
             files, inline, done = cluster.files, [], 0
             for path in offered.get(name, ()):
-                start = bisect_left(files, known[path][0], done)
+                start = bisect_left(files, known[path][0].path, done, key=lambda file: file.path)
                 if files[start : start + len(known[path])] == known[path]:
                     inline += files[done:start]
                     done = start + len(known[path])
