@@ -76,6 +76,7 @@ class ControlPlane(Api):
             f"--client-ca-file={self.ca_file}",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--allow-privileged",  # as kubeadm and the clouds do
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self.tls.key}",
             f"--service-account-signing-key-file={self.tls.key}",

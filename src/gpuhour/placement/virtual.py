@@ -1,9 +1,10 @@
 """Virtual GPUs on named cards. The engine judges the nodes; here memory and compute are counted apart.
 
 The engine's own cards have one dimension, the larger of the two, which would keep a pod that wants memory
-from a card where the others want compute.
+from a card where the others want compute. So the engine is shown pods without their `demand`.
 """
 
+import dataclasses
 import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -26,6 +27,7 @@ OTHER_PLUGINS = re.compile(
     "|tencent[.]com/vcuda|tke[.]cloud[.]tencent[.]com/qgpu|koordinator[.]sh/gpu)"
 )
 SHARED_BY_ANNOTATION = ("gpu-fraction", "gpu-memory")  # KAI's and Run:ai's pods request no resource
+OTHER_LABEL = "gpuhour.io/other-gpu"  # the webhook puts it on the pods of either kind
 _MOST_CAUSES = 6
 _WORDING = {
     "taint": "the pod does not tolerate {}",
@@ -56,7 +58,8 @@ class VirtualCards:
     """Every listed card starts empty. `hold` each pod that has been given one, bound or not."""
 
     def __init__(self, state: State) -> None:
-        self._engine = engine = Engine(state)
+        pods = [replace(pod, demand=None) if pod.demand else pod for pod in state.pods]
+        self._engine = engine = Engine(dataclasses.replace(state, pods=pods))
         listed = [
             (row, card)
             for row, host in enumerate(engine.hosts)
@@ -149,6 +152,7 @@ def _other_plugin(host: Host, pods: Collection[Pod]) -> str:
         return "a DRA driver offers the node's cards"
     for pod in pods:
         asks = any(amount > 0 and OTHER_PLUGINS.match(name) for name, amount in pod.requests.items())
-        if asks or any(key in (pod.annotations or ()) for key in SHARED_BY_ANNOTATION):
+        noted = any(key in (pod.annotations or ()) for key in SHARED_BY_ANNOTATION)
+        if asks or noted or (pod.labels or {}).get(OTHER_LABEL) == "true":
             return "the node has a pod with a GPU from another plugin"
     return ""

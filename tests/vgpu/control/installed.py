@@ -68,8 +68,7 @@ class Installed:
         self.objects = helm.template("gpuhour-vgpu", values, namespace=NAMESPACE)
         for one in self.objects:
             if one["kind"] == "Secret":
-                for name, content in one["data"].items():
-                    (self.folder / name).write_bytes(base64.b64decode(content))
+                self.save_certificate(one["data"])
             elif one["kind"] == "Service":
                 # The API server then comes to loopback, and still checks for the Service's name.
                 one["spec"] = {"type": "ExternalName", "externalName": network.LOOPBACK}
@@ -79,6 +78,10 @@ class Installed:
         for one in sorted(self.objects, key=lambda one: "webhooks" in one):
             if one["kind"] not in skipped:
                 self.plane.create(one)
+
+    def save_certificate(self, secret: dict) -> None:
+        for name, content in secret.items():
+            (self.folder / name).write_bytes(base64.b64decode(content))
 
     def remove(self) -> None:
         """What `ControlPlane.reset` would leave."""

@@ -9,6 +9,7 @@ from gpuhour.model.scheduling import REQUIRED
 from gpuhour.model.vgpu import BURST_LABEL, CARD, CORES, GATE, SWITCH, Policy
 from gpuhour.placement.needs import DEFAULT_SCHEDULER
 from gpuhour.placement.nodes import HOSTNAME
+from gpuhour.placement.virtual import OTHER_LABEL
 from gpuhour.vgpu.control.requests import (
     NEEDS_LABEL,
     Request,
@@ -21,7 +22,6 @@ from gpuhour.vgpu.control.requests import (
 
 VOLCANO = "volcano"
 VISIBLE = "NVIDIA_VISIBLE_DEVICES"
-OTHER_LABEL = "gpuhour.io/other-gpu"  # on pods whose GPUs come from another plugin
 
 _OWN_CARD = {
     "name": VISIBLE,
@@ -30,7 +30,7 @@ _OWN_CARD = {
 # CUDA images set `all`, which would show a container every card of the node, with no quota.
 _NO_CARD = {"name": VISIBLE, "value": "void"}
 # The scheduler honours this both ways, which covers a plugin that comes to a node after our pods did.
-_APART = {
+APART = {
     "topologyKey": HOSTNAME,
     "labelSelector": {"matchLabels": {OTHER_LABEL: "true"}},
     "namespaceSelector": {},
@@ -58,9 +58,9 @@ def admit(pod: Object, burst: Callable[[], bool | None], has_volcano: Callable[[
         patch.append(_set("/spec/schedulingGates", [*gates, {"name": GATE}]))
     affinity = spec.get("affinity") or {}
     apart = affinity.get("podAntiAffinity") or {}
-    if _APART not in (terms := apart.get(REQUIRED) or []):
+    if APART not in (terms := apart.get(REQUIRED) or []):
         patch.append(
-            _set("/spec/affinity", affinity | {"podAntiAffinity": apart | {REQUIRED: [*terms, _APART]}})
+            _set("/spec/affinity", affinity | {"podAntiAffinity": apart | {REQUIRED: [*terms, APART]}})
         )
     if spec.get("schedulerName") == VOLCANO and not has_volcano():
         patch.append(_set("/spec/schedulerName", DEFAULT_SCHEDULER))
@@ -69,7 +69,7 @@ def admit(pod: Object, burst: Callable[[], bool | None], has_volcano: Callable[[
 
 
 def mark_other(pod: Object) -> Changes:
-    """The label that `_APART` looks for. Many charts write `nvidia.com/gpu: 0`, which asks for nothing."""
+    """The label that `APART` looks for. Many charts write `nvidia.com/gpu: 0`, which asks for nothing."""
     labels = pod["metadata"].get("labels") or {}
     marked = labels | {OTHER_LABEL: "true"} if any(other_gpus(pod)) else labels
     return Changes([] if marked == labels else [_set("/metadata/labels", marked)], [])

@@ -107,8 +107,9 @@ def review(api: Api, old: Object | None, new: Object | None) -> None:
         action, affected = "Burst cannot be switched off", {Policy.BURST}
     # Intents first: one that is carried out meanwhile is then in the list.
     pods = {}
-    for intent in intents:
-        if intent.policy in affected and (one := fetch(api, intent.namespace, intent.name, intent.uid)):
+    for intent in (one for one in intents if one.policy in affected):
+        one = fetch(api, intent.namespace, intent.name, intent.uid)
+        if one and one.version == intent.version:
             pods[one.uid] = one
     pods |= {one.uid: one for one in seated(api) if one.policy in affected}
     if pods:

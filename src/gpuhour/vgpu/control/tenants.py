@@ -1,7 +1,6 @@
 """The unfinished pods that ask for a virtual GPU. Their annotations are the only record of who has a card."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from gpuhour.placement.needs import NODE_NAME
 from gpuhour.placement.virtual import Claim, Seat
 from gpuhour.services.mirror import Key, Mirror, key_of
 from gpuhour.services.observing import state_of
+from gpuhour.vgpu.control.admitting import APART
 from gpuhour.vgpu.control.requests import Request, check_request, read_request
 
 PODS = Resource("Pod", "pods")
@@ -75,7 +75,19 @@ class Tenant:
         }
 
 
-def read_tenant(pod: Object) -> Tenant | None:
+def _fact(pod: Object) -> Pod:
+    return state_of([pod], 0).pods[0]
+
+
+def _without_our_term(pod: Object) -> Object:
+    """`VirtualCards` keeps other plugins' pods apart by itself. The term would only slow every pass."""
+    affinity = pod["spec"].get("affinity") or {}
+    terms = [one for one in (affinity.get("podAntiAffinity") or {}).get(REQUIRED) or () if one != APART]
+    affinity = affinity | {"podAntiAffinity": {REQUIRED: terms} if terms else {}}
+    return pod | {"spec": pod["spec"] | {"affinity": affinity}}
+
+
+def read_tenant(pod: Object, read_fact: Callable[[Object], Pod] = _fact) -> Tenant | None:
     meta, spec, problem, fact = pod["metadata"], pod["spec"], "", None
     try:
         request = read_request(pod)
@@ -84,7 +96,7 @@ def read_tenant(pod: Object) -> Tenant | None:
     if request is None or (pod.get("status") or {}).get("phase") in FINISHED:
         return None
     try:
-        [fact] = state_of([pod], 0).pods
+        fact = read_fact(_without_our_term(pod))
         check_request(pod)
     except BadInput as error:
         problem = str(error)
@@ -134,13 +146,16 @@ class TenantMirror(Mirror):
         self._tenants: dict[Key, Tenant] = {}
 
     def put(self, item: Object, at: int) -> None:
-        key, tenant = key_of(item), read_tenant(item) if item.get("kind") == PODS.kind else None
-        if tenant is None:
+        key, put = key_of(item), super().put
+
+        def read_fact(pod: Object) -> Pod:
+            put(pod, at)
+            return self._pods[key]
+
+        if item.get("kind") != PODS.kind or (tenant := read_tenant(item, read_fact)) is None:
             self._drop(key)
-            super().put(item, at)
+            put(item, at)
             return
-        with suppress(BadInput):  # it holds its card all the same, and an event tells its problem
-            super().put(item, at)
         self._tenants[key] = tenant
         if not tenant.bound:
             self._changed()
