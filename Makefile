@@ -41,6 +41,7 @@ bench: lab
 	$(BIN)/python -m bench.hub
 	$(BIN)/python -m bench.agent
 	$(BIN)/python -m bench.year
+	$(BIN)/python -m bench.spread
 	$(BIN)/python -m bench.burst
 	$(BIN)/python -m bench.burst_faults
 	$(BIN)/python -m bench.vgpu

@@ -150,12 +150,8 @@ def run(folder, gpus, pushes):
     print(f"\n  {'One push':<36}{'CPU, ms':>8}{'Manifest, kB':>15}")
     for name, (cost, size) in commits.items():
         print(f"  {name:<36}{cost:8.0f}{size:15,.1f}")
-    print(
-        f"\n  The first compaction took {seconds:.1f} s of CPU, and the year by team and month {report:.1f} s."
-    )
-    print(
-        "  Rebuilt from the facts, the year is the same after compaction, and the last 90 days after retention."
-    )
+    print(f"\n  The first compaction took {seconds:.1f} s of CPU, and a report of the year {report:.1f} s.")
+    print("  Rebuilt, the year is the same after compaction, and the last 90 days after retention.")
 
 
 def main():

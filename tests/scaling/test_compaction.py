@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 import gpuhour
 from gpuhour.hub.admin import chores
+from gpuhour.ledger import pruning, rollups
 from gpuhour.ledger.plan import Planner
 from gpuhour.model.errors import BadInput, Damaged, Unavailable
 from gpuhour.model.times import DAY, Span
-from gpuhour.services import backups
+from gpuhour.services import backups, reporting
+from gpuhour.services.context import open_context
 from gpuhour.store import superseded
 from gpuhour.store.blobs import FolderBlobs
 from gpuhour.store.pinned import Pinned
@@ -261,6 +263,21 @@ def test_the_cache_keeps_the_latest_version_of_each_day(data):
     assert compact(data).cache_bytes_freed
     assert {len(list(day.iterdir())) for day in data.glob("cache/ledger/*")} == {1}
     assert [report(start) for start in (-DAY, -60)] == before
+
+
+def test_rollups_are_for_recent_days_only(tmp_path, monkeypatch):
+    def rolled_up():
+        return len(list(tmp_path.glob("cache/ledger/*/*/rollups")))
+
+    context = open_context(str(observe(observe(tmp_path, -2, "dump"), 0, "dump")))
+    reporting.build_ledger(context)
+    before = gpuhour.report(tmp_path, by="node,pod")
+    assert rolled_up() == 3
+    for module in (rollups, pruning):
+        monkeypatch.setattr(module, "RECENT_DAYS", 1)
+    compact(tmp_path)
+    reporting.build_ledger(context)
+    assert (rolled_up(), gpuhour.report(tmp_path, by="node,pod")) == (2, before)
 
 
 def test_on_s3(s3, monkeypatch):  # noqa: F811

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuhour.ledger.cache import folder_prefix
+from gpuhour.ledger.rollups import RECENT_DAYS
 from gpuhour.model.times import DAY
 from gpuhour.store.manifest import Manifest
 
@@ -31,6 +32,7 @@ def prune(cache: Path, manifest: Manifest, dry_run: bool) -> tuple[int, int]:
 
 def _stale_days(root: Path, manifest: Manifest, now: float) -> Iterator[Path]:
     first = {folder_prefix(name): one.kept_from // DAY for name, one in manifest.clusters.items()}
+    last = max((span.end for one in manifest.clusters.values() for span in one.complete), default=0) // DAY
     for parent in _last_read(root):
         prefix, _, day = parent.name.partition("-")
         dropped = day.isdecimal() and int(day) < first.get(prefix, 0)
@@ -40,6 +42,8 @@ def _stale_days(root: Path, manifest: Manifest, now: float) -> Iterator[Path]:
         for path, read in versions.items():
             if dropped or read < now - (_UNREAD if path == newest else DAY):
                 yield path
+            elif day.isdecimal() and int(day) < last - RECENT_DAYS:
+                yield from path.glob("rollups")
 
 
 def _stale_copies(root: Path, manifest: Manifest, now: float) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from gpuhour.ledger.cache import Day
 from gpuhour.ledger.periods import period_key, period_starts
 
 _FOLDER = "rollups/all"
+RECENT_DAYS = 100  # they double a day's size, and the hub's usual views go back 90 days
 _SUMMARISED = (*entries.SUMMARY_PLACES, *entries.SUMMARY_OWNERS)
 _DETAILED = (*_SUMMARISED, "node", "workload", "pod", "labels", "namespace_labels")
 _BY_DAY = {"teams": _SUMMARISED, "nodes": (*entries.SUMMARY_PLACES, "node"), "pods": _DETAILED}

@@ -29,6 +29,7 @@ from gpuhour.model.report import (
 )
 from gpuhour.model.times import (
     BUCKET,
+    DAY,
     HOUR,
     LATEST,
     LONGEST_WINDOW,
@@ -105,7 +106,8 @@ def build_ledger(context: Context) -> None:
     def work(ledger: Ledger) -> None:
         plans = [plan for one in ledger.planners.values() for plan in (*one.days(kept), one.moment()) if plan]
         for day in ledger.days(plans, lambda *_: None):
-            rollups.roll_up(day, ZoneInfo(context.settings.time_zone))
+            if day.plan.day > kept.end // DAY - rollups.RECENT_DAYS:
+                rollups.roll_up(day, ZoneInfo(context.settings.time_zone))
             folders.forget_siblings(day.folder, HOUR)  # a server leaves some behind at every refresh
 
     with_ledger(context, manifest, work)
