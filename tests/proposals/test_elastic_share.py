@@ -8,16 +8,21 @@ import numpy as np
 import pytest
 
 from gpuhour.model import vgpu
+from gpuhour.model.demand import read_demand
+from gpuhour.model.facts import Container
 from gpuhour.model.footprints import Server
+from gpuhour.model.resources import CCE_MEMORY
 from gpuhour.proposals.appraisal import appraise
 from gpuhour.proposals.drafts import Draft
 from gpuhour.proposals.rules import RULES, elastic_share
 from gpuhour.proposals.verify.sightings import Seen
 from tests.builders import Books, run
+from tests.hub.support import serving
 from tests.inventory.test_virtual_gpus import sharer, virtual_node
-from tests.proposals import dry_run
+from tests.proposals import dry_run, tracked
 from tests.proposals.sharers import GIB, T4, cluster_policy, deployment, host, observed, service, used, using
 from tests.proposals.support import FORTNIGHT, dossier_of, drafted, measure, use
+from tests.proposals.test_tracking_savings import APPLIED, END, verified
 
 NAMES = "abcd"
 DEV = {"environment": "dev"}
@@ -195,7 +200,7 @@ def test_the_patch_passes_a_dry_run_and_is_recognised_once_applied(books, cluste
         assert [seen.sightings(sign)[-1].holds for sign in draft.signs] == [shown] * 3
 
 
-def test_from_readings_to_the_terminal_json_and_files(books):
+def test_from_readings_to_the_terminal_json_files_and_hub(books):
     books.dump(*fleet(), until=FORTNIGHT)
     books.rates({"pool": "gpu", "price_per_gpu_hour": 1})
 
@@ -213,3 +218,21 @@ def test_from_readings_to_the_terminal_json_and_files(books):
     assert "needs virtual GPUs, which are experimental" in text
     written = "".join(path.read_text() for path in (books.folder / "out").rglob("*") if path.is_file())
     assert vgpu.BURST_LABEL in written
+    with serving(books.data) as site, site.client("admin") as client:
+        assert first["title"] in client.get("/proposals").text.replace("&#37;", "%")
+        assert "not a security boundary" in client.get(f"/proposals/{first['id']}").text
+
+
+def test_the_saving_is_verified_from_the_nodes_that_went():
+    """Four pods leave two nodes of two cards, at $1 a card-hour, for one card."""
+    shared = tracked.host("n0", APPLIED, END)
+    layout = replace(shared.layout, units=(), per_card=((CCE_MEMORY, 100),), vgpu=True)
+    hosts = [*tracked.nodes(APPLIED, APPLIED), replace(shared, layout=layout)]
+    pods = [tracked.pod("web", 0, APPLIED, node=f"n{at // 2}") for at in range(4)]
+    pods += [tracked.pod("web", APPLIED, END, 16, resource=vgpu.MEMORY) for _ in range(4)]
+    for at, pod in enumerate(pods):
+        pod.uid, pod.requests = str(at), pod.requests | ({vgpu.CORES: 15} if at > 3 else {})
+        pod.demand = read_demand("ml", None, None, [Container("app", pod.requests)])
+    promise = tracked.proposal("elastic-share-aa", workloads=["ml/Deployment/web"], gpus_freed=2)
+    found = verified(promise, hosts, pods)
+    assert (found.realised_monthly_saving, found.regressions) == (pytest.approx(1460, abs=3), [])

@@ -51,8 +51,8 @@ def _pitch(dossier: Dossier, overlap: Overlap | None, one: Sharer) -> Pitch:
     ]
     if busiest > percent / 100:
         why.append(
-            f"Its bursts borrow the rest. While every neighbour is busy too, one takes up to "
-            f"{100 * busiest / percent:.1f} times as long."
+            f"Its bursts borrow the rest. While every neighbour is busy too, one can take "
+            f"{100 * busiest / percent:.1f} times as long, or more."
         )
     if overlap:
         why.append(
