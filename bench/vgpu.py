@@ -20,6 +20,15 @@ BATCH, BATCHES = 20_000, 25
 WALL, THREAD, PROCESS = range(3)
 WINDOW = 0.2  # a container has its share from the moment that opens this long a stretch in which it does
 STEP = 0.001
+# The percentage that comes back, its neighbour's, and how the neighbour works.
+RETURNS = (
+    (20, 5, "kernels", 1),
+    (5, 20, "kernels", 1),
+    (50, 50, "kernels", 1),
+    (20, 5, "kernels", 10),
+    (20, 5, "phases", 5),
+)
+AT_ONCE = 4  # splits; more would be measuring this machine's processors
 
 
 def launch_costs(rig):
@@ -59,11 +68,12 @@ def delays(container, woke, percent):
 
 def returns(rig, rounds):
     cases = []
-    for own, other, kernel_ms in ((20, 5, 1), (5, 20, 1), (50, 50, 1), (20, 5, 10)):
+    for own, other, how, kernel_ms in RETURNS:
         card = rig.machine.add()
         container, neighbour = rig.add(card, own), rig.add(card, other)
-        neighbour.run()("work", "kernels", kernel_ms * MS)
-        name = f"{own} beside {other}, whose kernels take {kernel_ms} ms"
+        neighbour.run()("work", how, kernel_ms * MS)
+        lengths = f"{kernel_ms} ms" if how == "kernels" else f"{kernel_ms * 4} µs, then {kernel_ms} ms"
+        name = f"{own} beside {other}, with kernels of {lengths}"
         cases.append((name, container, container.run(), 100 * own / (own + other), []))
     chance = random.Random(0)
     for _ in range(rounds):
@@ -86,7 +96,19 @@ def returns(rig, rounds):
     for name, *_, found in cases:
         first, share = zip(*found, strict=True)
         met = verdict(max(share) < TARGET_MS)
-        print(f"  {name:40} first work {shown(first)}; its share {shown(share)}: {met}")
+        print(f"  {name:46} first work {shown(first)}; its share {shown(share)}: {met}")
+
+
+def newcomer(rig):
+    """A container that is made only after its neighbour has had the card to itself."""
+    card = rig.machine.add()
+    rig.add(card, 5).run()("work", "kernels", MS)
+    time.sleep(0.5)
+    container = rig.add(card, 20)
+    woke = container.run()("work", "kernels", MS)
+    found = [f"{measure([container], woke + second, 1)[0]:.0f}" for second in range(8)]
+    print(f"A new 20 beside a 5 that was alone, second by second (80 is due): {', '.join(found)}")
+    rig.clear()
 
 
 def shares_of_wall_time(rig, table, seconds):
@@ -108,17 +130,19 @@ def shares_of_wall_time(rig, table, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40, help="of coming back from idle")
-    parser.add_argument("--seconds", type=float, default=10, help="for which each split is watched")
+    parser.add_argument("--seconds", type=float, default=8, help="for which each split is watched")
     options = parser.parse_args()
     print("Virtual GPUs, on a simulated driver")
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
         rig.start_daemon()
         launch_costs(rig)
         returns(rig, options.rounds)
+        newcomer(rig)
         print(f"Percentages of {options.seconds:g} s of wall time. Target within {TARGET_POINTS} points.")
         print(f"  {'':30} {'measured':18} {'due':18} without the library")
-        for table in (splits.OF_THE_RULES, splits.OF_LAUNCHING):
-            shares_of_wall_time(rig, table, options.seconds)
+        cases = list((splits.OF_THE_RULES | splits.OF_LAUNCHING).items())
+        for index in range(0, len(cases), AT_ONCE):
+            shares_of_wall_time(rig, dict(cases[index : index + AT_ONCE]), options.seconds)
 
 
 if __name__ == "__main__":

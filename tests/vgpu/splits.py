@@ -11,7 +11,7 @@ class Load:
     percent: int
     gets: float
     how: str | None = "kernels"  # None is idle
-    ns: int = MS
+    ns: int = 2 * MS
     program: str = "bindings"
     processes: int = 1
 
@@ -27,8 +27,8 @@ OF_THE_RULES = {
     "a lone 20": (Policy.BURST, [Load(20, 100)]),
     "20 and 5": (Policy.BURST, [Load(20, 80), Load(5, 20)]),
     "10 and 90": (Policy.BURST, [Load(10, 10), Load(90, 90)]),
-    "5 has 100 ms kernels": (Policy.BURST, [Load(20, 80, ns=200 * US), Load(5, 20, ns=100 * MS)]),
-    "20 has 100 ms kernels": (Policy.BURST, [Load(20, 80, ns=100 * MS), Load(5, 20, ns=200 * US)]),
+    "5 has 100 ms kernels": (Policy.BURST, [Load(20, 80, ns=500 * US), Load(5, 20, ns=100 * MS)]),
+    "20 has 100 ms kernels": (Policy.BURST, [Load(20, 80, ns=100 * MS), Load(5, 20, ns=500 * US)]),
     "policy 1, a lone 20": (Policy.ISOLATED, [Load(20, 20)]),
     "policy 1, 30 and 50": (Policy.ISOLATED, [Load(30, 30), Load(50, 50, ns=10 * MS)]),
     "policy 0, alone": (Policy.MEMORY_ONLY, [Load(0, 100)]),

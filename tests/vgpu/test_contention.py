@@ -4,9 +4,25 @@ import time
 
 import pytest
 
-from tests.vgpu.rig import MS, expect_split, until
+from tests.vgpu.rig import MS, Rig, expect_split, until
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def deep_queue(tmp_path_factory):
+    """A container that queued all it could while alone, and then got a neighbour.
+
+    It takes seconds to judge, so it runs on a node of its own during the other tests.
+    """
+    with Rig(tmp_path_factory.mktemp("deep")) as rig:
+        rig.start_daemon()
+        card = rig.machine.add()
+        client = rig.add(card, 5).run()
+        client("work", "kernels", 20 * MS)
+        time.sleep(0.1)
+        rig.add(card, 20).run()("work", "kernels", 5 * MS)
+        yield card, client, card.account(client.pid).queued_ns, time.monotonic()
 
 
 def test_an_idle_share_is_lent_out_taken_back_and_lent_again(rig, card):
@@ -24,7 +40,7 @@ def test_an_idle_share_is_lent_out_taken_back_and_lent_again(rig, card):
 def test_a_container_that_had_the_card_to_itself_makes_room_for_a_new_one(rig, card):
     first = rig.add(card, 5)
     first.run()("work", "kernels", MS // 4)
-    until(lambda: card.account().launches > 1024, "the driver's queue to fill")
+    until(lambda: card.account().launches > 1024, "as many launches as fill the driver's queue")
     second = rig.add(card, 20)
     second.run()("work", "kernels", MS)
     expect_split([first, second], [20, 80], start=time.monotonic() + 0.5)
@@ -58,3 +74,10 @@ def test_a_program_with_work_in_flight_exits_cleanly(rig, card):
     client("launch", 50 * MS)
     client.popen.stdin.close()
     assert (client.popen.wait(30), client.log.read_text()) == (0, "")
+
+
+def test_a_deep_queue_from_before_a_newcomer_is_not_filled_again(deep_queue):
+    card, client, queued_ns, start = deep_queue
+    time.sleep(max(start + 7 - time.monotonic(), 0))
+    done_ns = card.busy(start, time.monotonic(), client.pid) * 1e9
+    assert card.account(client.pid).queued_ns < max(queued_ns - done_ns, 0) + 500 * MS

@@ -38,7 +38,7 @@ def test_every_allocator_stops_at_the_quota_and_gives_back_what_is_freed(
         client("free")
         assert fits(client, QUOTA - CONTEXT), how
         client("free")
-        # A graph's size is known only once it is on the card, so a refused one passes the quota for a moment.
+        # Beside other graphs' memory, a graph passes the quota for a moment before it is refused.
         assert card.account().peak_bytes == QUOTA * MIB or "graph" in how, how
     assert card.account().misuses == 0
 
@@ -72,6 +72,7 @@ def test_sizes_that_the_driver_rounds_up_stop_at_the_quota(container, card):
 def test_what_is_known_to_be_too_much_only_afterwards_is_given_back(container, card):
     client = container.run("bindings")
     assert not fits(client, 800, "graph_of_parts")
+    assert card.account().peak_bytes == CONTEXT * MIB, "a graph's nodes are added up beforehand"
     assert not fits(client, QUOTA - CONTEXT - 2, "stream_ordered"), "a pool grows 32 MiB at a time"
     assert card.account().bytes == CONTEXT * MIB
     assert fits(client, 640, "graph_of_parts")
@@ -129,6 +130,15 @@ def test_a_process_that_only_has_a_context_counts_too(container):
     assert [fits(client, mib) for mib in (512, 424)] == [False, True]
 
 
+def test_a_context_past_the_quota_is_refused_and_given_back(container, card):
+    client = container.run()
+    assert fits(client, 512)
+    late = container.spawn()
+    assert late.result("start") == OUT_OF_MEMORY
+    assert card.account(late.pid).bytes == 0
+    assert fits(client, 212)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_children_share_their_parents_quota(rig, method):
     card = rig.machine.add(context_mib=100)
@@ -144,7 +154,7 @@ def test_a_forked_child_neither_frees_nor_keeps_its_parents_memory(container):
     parent = container.run("bindings")
     assert fits(parent, 512)
     assert parent("child", "fork", MIB) == NOT_INITIALIZED
-    assert not fits(parent, 256)
+    assert not fits(parent, 640)
     parent.kill()
     assert fits(container.run(), QUOTA - CONTEXT)
 

@@ -5,7 +5,11 @@
 #include <string.h>
 #include <time.h>
 
-#define TRY(call) do { CUresult failed = (call); if (failed) return failed; } while (0)
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        CUresult failed = (call);                                                                            \
+        if (failed) return failed;                                                                           \
+    } while (0)
 
 static CUcontext context;
 static CUfunction kernel;
@@ -31,11 +35,17 @@ static CUresult start(void) {
     return cuModuleGetFunction(&kernel, module, "kernel");
 }
 
+static unsigned length_of(unsigned count) {
+    if (!strcmp(how, "mixed")) return count % 50 ? kernel_ns / 100 : kernel_ns;
+    if (!strcmp(how, "phases")) return count % 2100 < 2000 ? kernel_ns / 250 : kernel_ns;
+    return kernel_ns;
+}
+
 static CUresult work(void) {
-    int waits = !strcmp(how, "one_by_one"), mixes = !strcmp(how, "mixed");
+    int waits = !strcmp(how, "one_by_one");
     TRY(cuCtxSetCurrent(context));
     for (unsigned count = 1; working; count++) {
-        TRY(launch(mixes && count % 50 ? kernel_ns / 100 : kernel_ns));
+        TRY(launch(length_of(count)));
         if (waits) TRY(cuStreamSynchronize(NULL));
     }
     return CUDA_SUCCESS;

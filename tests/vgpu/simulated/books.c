@@ -23,8 +23,8 @@ void books_close(struct machine *machine) {
     free(machine);
 }
 
-int books_add(struct machine *machine, const char *uuid, const char *name, uint64_t bytes, uint64_t context_bytes,
-              int mig) {
+int books_add(struct machine *machine, const char *uuid, const char *name, uint64_t bytes,
+              uint64_t context_bytes, int mig) {
     if (machine->file->cards == CARDS) return -1;
     struct card *card = &machine->file->card[machine->file->cards];
     pthread_mutexattr_t shared;

@@ -11,10 +11,22 @@
 #include "machine.h"
 
 #define MIB (1ull << 20)
-#define TRY(call) do { CUresult failed_ = (call); if (failed_) return failed_; } while (0)
-#define REQUIRE(condition) do { if (!(condition)) return CUDA_ERROR_INVALID_VALUE; } while (0)
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        CUresult failed_ = (call);                                                                           \
+        if (failed_) return failed_;                                                                         \
+    } while (0)
+#define REQUIRE(condition)                                                                                   \
+    do {                                                                                                     \
+        if (!(condition)) return CUDA_ERROR_INVALID_VALUE;                                                   \
+    } while (0)
 #define EACH(item, list) for (__typeof__(list) item = (list); item; item = item->next)
-#define NEW(type, ...) ({ type *new_ = malloc(sizeof(type)); *new_ = (type){__VA_ARGS__}; new_; })
+#define NEW(type, ...)                                                                                       \
+    ({                                                                                                       \
+        type *new_ = malloc(sizeof(type));                                                                   \
+        *new_ = (type){__VA_ARGS__};                                                                         \
+        new_;                                                                                                \
+    })
 
 /* One life of a context. The primary context keeps its handle from one life to the next. */
 struct life {

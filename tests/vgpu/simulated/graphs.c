@@ -1,4 +1,5 @@
-/* Graphs. Nodes run in the order they were added, and memory nodes take the card's memory at upload or launch. */
+/* Graphs. Nodes run in the order they were added, and memory nodes take the card's memory at upload or
+ * launch. */
 #include "driver.h"
 
 struct CUgraphExec_st {
@@ -23,7 +24,9 @@ static CUresult add(CUgraphNode *added, CUgraph graph, struct CUgraphNode_st nod
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuGraphCreate(CUgraph *graph, unsigned flags) { return *graph = NEW(struct CUgraph_st), CUDA_SUCCESS; }
+CUresult sim_cuGraphCreate(CUgraph *graph, unsigned flags) {
+    return *graph = NEW(struct CUgraph_st), CUDA_SUCCESS;
+}
 
 CUresult sim_cuGraphDestroy(CUgraph graph) {
     TRY(find_graph(graph));
@@ -40,8 +43,9 @@ CUresult sim_cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUg
 CUresult sim_cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
                                     CUDA_MEM_ALLOC_NODE_PARAMS *params) {
     params->dptr = new_address(params->bytesize);
-    return add(node, graph, (struct CUgraphNode_st){
-        .type = CU_GRAPH_NODE_TYPE_MEM_ALLOC, .bytes = params->bytesize, .address = params->dptr});
+    return add(node, graph,
+               (struct CUgraphNode_st){
+                   .type = CU_GRAPH_NODE_TYPE_MEM_ALLOC, .bytes = params->bytesize, .address = params->dptr});
 }
 
 CUresult sim_cuGraphAddMemFreeNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
@@ -70,7 +74,8 @@ CUresult sim_cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
 CUresult sim_cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *params) {
     REQUIRE(node && node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
     *params = (CUDA_MEM_ALLOC_NODE_PARAMS){
-        .poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location.type = CU_MEM_LOCATION_TYPE_DEVICE},
+        .poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                      .location.type = CU_MEM_LOCATION_TYPE_DEVICE},
         .bytesize = node->bytes,
         .dptr = node->address,
     };
@@ -90,11 +95,13 @@ CUresult sim_cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph, unsig
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuGraphInstantiate_v2(CUgraphExec *made, CUgraph graph, CUgraphNode *culprit, char *log, size_t size) {
+CUresult sim_cuGraphInstantiate_v2(CUgraphExec *made, CUgraph graph, CUgraphNode *culprit, char *log,
+                                   size_t size) {
     return sim_cuGraphInstantiateWithFlags(made, graph, 0);
 }
 
-CUresult sim_cuGraphInstantiateWithParams(CUgraphExec *made, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *params) {
+CUresult sim_cuGraphInstantiateWithParams(CUgraphExec *made, CUgraph graph,
+                                          CUDA_GRAPH_INSTANTIATE_PARAMS *params) {
     CUresult result = sim_cuGraphInstantiateWithFlags(made, graph, params->flags);
     if (!result && params->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
         result = sim_cuGraphUpload(*made, params->hUploadStream);
@@ -111,7 +118,8 @@ static uint64_t peak_bytes(CUgraph graph) {
         if (!node->address || is_pooled(node->address)) continue;
         if ((held += node->bytes) > peak) peak = held;
         if (node->type != CU_GRAPH_NODE_TYPE_MEM_FREE) continue;
-        EACH(other, graph->nodes) if (other->address == node->address) held -= other->bytes;
+        EACH(other, graph->nodes)
+            if (other->address == node->address) held -= other->bytes;
     }
     return peak;
 }

@@ -67,7 +67,8 @@ static void advance(struct card *card, uint64_t now) {
     while (card->working) {
         uint64_t sharing = __builtin_popcountll(card->working), step = (now - card->at) / sharing;
         if (!step) return;
-        EACH_BIT(index, card->working) step = least(step, card->tenant[index].submitted - card->tenant[index].done);
+        EACH_BIT(index, card->working)
+            step = least(step, card->tenant[index].submitted - card->tenant[index].done);
         write_span(card, card->at + step * sharing);
         EACH_BIT(index, card->working) {
             struct tenant *tenant = &card->tenant[index];
@@ -141,7 +142,8 @@ uint64_t card_busy(struct card *card, int tenant, uint64_t from, uint64_t to) {
         struct span *span = &card->span[(card->spans - back) % SPANS];
         if (span->to <= from) break;
         uint64_t start = span->from > from ? span->from : from, end = least(span->to, to);
-        if (end > start && span->tenants >> tenant & 1) busy += (end - start) / __builtin_popcountll(span->tenants);
+        if (end > start && span->tenants >> tenant & 1)
+            busy += (end - start) / __builtin_popcountll(span->tenants);
     }
     return busy;
 }

@@ -42,7 +42,7 @@ struct machine {
     struct file *file;
 };
 
-#define EACH_BIT(index, mask) \
+#define EACH_BIT(index, mask)                                                                                \
     for (uint64_t rest_ = (mask), index; rest_ && (index = __builtin_ctzll(rest_), 1); rest_ &= rest_ - 1)
 
 uint64_t now_ns(void);

@@ -68,7 +68,8 @@ CUresult sim_cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flag
     return sim_cuMemAlloc_v2(address, bytes);
 }
 
-CUresult sim_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+CUresult sim_cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                                unsigned element) {
     REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
     return sim_cuMemAlloc_v2(address, (*pitch = round_up(width, 512)) * height);
 }
@@ -89,8 +90,11 @@ static CUresult allocate_array(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned le
     REQUIRE(shape && shape->Width && levels);
     uint64_t element = 4, elements = 0;
     switch (shape->Format) {
-    case CU_AD_FORMAT_UNSIGNED_INT8: case CU_AD_FORMAT_SIGNED_INT8: element = 1; break;
-    case CU_AD_FORMAT_UNSIGNED_INT16: case CU_AD_FORMAT_SIGNED_INT16: case CU_AD_FORMAT_HALF: element = 2; break;
+    case CU_AD_FORMAT_UNSIGNED_INT8:
+    case CU_AD_FORMAT_SIGNED_INT8: element = 1; break;
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF: element = 2; break;
     default: break;
     }
     int layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
@@ -111,7 +115,8 @@ CUresult sim_cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *s
     return allocate_array(shape, 1, array);
 }
 
-CUresult sim_cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels) {
+CUresult sim_cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
+                                    unsigned levels) {
     return allocate_array(shape, levels, array);
 }
 
@@ -135,8 +140,8 @@ CUresult sim_cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccess
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes, const CUmemAllocationProp *properties,
-                         unsigned long long flags) {
+CUresult sim_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
+                         const CUmemAllocationProp *properties, unsigned long long flags) {
     REQUIRE(handle && properties && bytes && bytes % PAGE == 0);
     int on_card = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
     if (on_card) TRY(bytes > card->total_bytes ? CUDA_ERROR_OUT_OF_MEMORY : take(bytes));
@@ -145,7 +150,8 @@ CUresult sim_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes, con
 }
 
 static CUresult free_if_unused(struct physical *physical) {
-    return physical->on_card && !physical->handles && !physical->mappings ? take(-physical->bytes) : CUDA_SUCCESS;
+    return physical->on_card && !physical->handles && !physical->mappings ? take(-physical->bytes)
+                                                                          : CUDA_SUCCESS;
 }
 
 CUresult sim_cuMemRelease(CUmemGenericAllocationHandle handle) {

@@ -7,27 +7,57 @@
 #include "machine.h"
 
 enum {
-    SUCCESS = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7,
-    DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, VERSION_MISMATCH = 25,
+    SUCCESS = 0,
+    UNINITIALIZED = 1,
+    INVALID_ARGUMENT = 2,
+    NOT_FOUND = 6,
+    INSUFFICIENT_SIZE = 7,
+    DRIVER_NOT_LOADED = 9,
+    TIMEOUT = 10,
+    GPU_IS_LOST = 15,
+    VERSION_MISMATCH = 25,
 };
 enum { MEMORY_V2 = 0x02000028, XID_EVENT = 8, SAMPLE_NS = 1000000000 };
 
-struct memory { uint64_t total, free, used; };
-struct memory_v2 { unsigned version; uint64_t total, reserved, free, used; };
-struct process { unsigned pid; uint64_t bytes; unsigned gpu_instance, compute_instance; };
-struct sample { unsigned pid; uint64_t at_us; unsigned sm, memory, encoder, decoder; };
-struct rates { unsigned gpu, memory; };
-struct event { struct card *card; uint64_t type, data; unsigned gpu_instance, compute_instance; };
-struct event_set { unsigned count; struct card *card[CARDS]; unsigned seen[CARDS]; };
+struct memory {
+    uint64_t total, free, used;
+};
+struct memory_v2 {
+    unsigned version;
+    uint64_t total, reserved, free, used;
+};
+struct process {
+    unsigned pid;
+    uint64_t bytes;
+    unsigned gpu_instance, compute_instance;
+};
+struct sample {
+    unsigned pid;
+    uint64_t at_us;
+    unsigned sm, memory, encoder, decoder;
+};
+struct rates {
+    unsigned gpu, memory;
+};
+struct event {
+    struct card *card;
+    uint64_t type, data;
+    unsigned gpu_instance, compute_instance;
+};
+struct event_set {
+    unsigned count;
+    struct card *card[CARDS];
+    unsigned seen[CARDS];
+};
 
 static struct machine machine;
 static char opened[4096];
 static struct card *visible[CARDS];
 static int users;
 
-#define USABLE(card, out) \
-    if (!users) return UNINITIALIZED; \
-    if (!(card) || !(out)) return INVALID_ARGUMENT; \
+#define USABLE(card, out)                                                                                    \
+    if (!users) return UNINITIALIZED;                                                                        \
+    if (!(card) || !(out)) return INVALID_ARGUMENT;                                                          \
     if ((card)->lost) return GPU_IS_LOST
 
 static unsigned look(void) { return machine_visible(&machine, getenv("NVIDIA_VISIBLE_DEVICES"), visible); }
@@ -141,7 +171,8 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(struct card *card, unsigned *count,
 }
 
 /* One sample for each process that worked since `seen_us`, or in the last second if that is later. */
-int nvmlDeviceGetProcessUtilization(struct card *card, struct sample *out, unsigned *count, uint64_t seen_us) {
+int nvmlDeviceGetProcessUtilization(struct card *card, struct sample *out, unsigned *count,
+                                    uint64_t seen_us) {
     USABLE(card, count);
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
@@ -166,7 +197,8 @@ int nvmlDeviceGetUtilizationRates(struct card *card, struct rates *out) {
     USABLE(card, out);
     uint64_t busy = 0;
     card_enter(&machine, card, 1);
-    for (int index = 0; index < TENANTS; index++) busy += card_busy(card, index, card->at - SAMPLE_NS, card->at);
+    for (int index = 0; index < TENANTS; index++)
+        busy += card_busy(card, index, card->at - SAMPLE_NS, card->at);
     card_leave(card);
     *out = (struct rates){(busy * 100 + SAMPLE_NS / 2) / SAMPLE_NS, 0};
     return SUCCESS;

@@ -35,7 +35,8 @@ static CUresult resize(CUmemoryPool pool, uint64_t bytes) {
 
 static CUresult make_room(CUmemoryPool pool, uint64_t bytes) {
     if (bytes > card->total_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
-    return pool->used + bytes > pool->reserved ? resize(pool, round_up(pool->used + bytes, CHUNK)) : CUDA_SUCCESS;
+    return pool->used + bytes > pool->reserved ? resize(pool, round_up(pool->used + bytes, CHUNK))
+                                               : CUDA_SUCCESS;
 }
 
 static CUresult trim(CUmemoryPool pool, uint64_t keep) {
@@ -48,14 +49,17 @@ static void hand_out(CUmemoryPool pool, CUdeviceptr address, uint64_t bytes) {
     pieces = NEW(struct piece, pieces, pool, address, bytes);
 }
 
-void release_pools(void) { EACH(pool, pools) trim(pool, pool->threshold); }
+void release_pools(void) {
+    EACH(pool, pools) trim(pool, pool->threshold);
+}
 
 CUresult reserve_for_graphs(uint64_t bytes) { return make_room(&graph_pool, bytes); }
 
 void allocate_for_graph(CUdeviceptr address, uint64_t bytes) { hand_out(&graph_pool, address, bytes); }
 
 int is_pooled(CUdeviceptr address) {
-    EACH(piece, pieces) if (piece->address == address) return 1;
+    EACH(piece, pieces)
+        if (piece->address == address) return 1;
     return 0;
 }
 
@@ -90,7 +94,8 @@ CUresult sim_cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream
 CUresult sim_cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     TRY(use_stream(&stream));
     if (!stream->capture) return free_pooled(address) ? CUDA_SUCCESS : sim_cuMemFree_v2(address);
-    add_node(stream->capture->graph, (struct CUgraphNode_st){.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .address = address});
+    add_node(stream->capture->graph,
+             (struct CUgraphNode_st){.type = CU_GRAPH_NODE_TYPE_MEM_FREE, .address = address});
     return CUDA_SUCCESS;
 }
 
@@ -114,9 +119,13 @@ CUresult sim_cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     return find_pool(pool) ?: unsafe_in_capture() ?: trim(pool, keep);
 }
 
-CUresult sim_cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device) { return *pool = &default_pool, CUDA_SUCCESS; }
+CUresult sim_cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device) {
+    return *pool = &default_pool, CUDA_SUCCESS;
+}
 
-CUresult sim_cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device) { return *pool = current_pool, CUDA_SUCCESS; }
+CUresult sim_cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device) {
+    return *pool = current_pool, CUDA_SUCCESS;
+}
 
 CUresult sim_cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool) {
     TRY(find_pool(pool));
@@ -143,7 +152,8 @@ CUresult sim_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attrib
 
 CUresult sim_cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
     switch (attribute) {
-    case CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT: return *(uint64_t *)value = graph_pool.reserved, CUDA_SUCCESS;
+    case CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT:
+        return *(uint64_t *)value = graph_pool.reserved, CUDA_SUCCESS;
     case CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT: return *(uint64_t *)value = graph_pool.used, CUDA_SUCCESS;
     default: return CUDA_ERROR_NOT_SUPPORTED;
     }

@@ -52,7 +52,8 @@ static uint64_t time_until(uint64_t mark) {
 
 int reached(uint64_t mark) { return !time_until(mark); }
 
-/* Other threads get the driver meanwhile. A neighbour's death shortens the wait, hence the limit on a sleep. */
+/* Other threads get the driver meanwhile. A neighbour's death shortens the wait, hence the limit on a sleep.
+ */
 void wait_for(uint64_t mark) {
     for (uint64_t ns; (ns = time_until(mark));) {
         pthread_mutex_unlock(&lock);
@@ -103,7 +104,9 @@ CUresult sim_cuDriverGetVersion(int *version) {
 }
 
 CUresult sim_cuGetErrorName(CUresult error, const char **name) {
-    *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : error ? "CUDA_ERROR" : "CUDA_SUCCESS";
+    *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
+            : error                           ? "CUDA_ERROR"
+                                              : "CUDA_SUCCESS";
     return CUDA_SUCCESS;
 }
 
@@ -226,7 +229,9 @@ CUresult sim_cuCtxSetCurrent(CUcontext context) {
     return context ? sim_cuCtxPushCurrent_v2(context) : CUDA_SUCCESS;
 }
 
-CUresult sim_cuCtxGetCurrent(CUcontext *context) { return *context = depth ? stack[depth - 1] : NULL, CUDA_SUCCESS; }
+CUresult sim_cuCtxGetCurrent(CUcontext *context) {
+    return *context = depth ? stack[depth - 1] : NULL, CUDA_SUCCESS;
+}
 
 CUresult sim_cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
     TRY(known(device));

@@ -13,13 +13,15 @@ extern const struct variant variants[]; /* by version, with a per-thread form af
 
 CUresult sim_cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                                  CUdriverProcAddressQueryResult *status) {
-    REQUIRE(name && function && version <= CUDA_VERSION && flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+    REQUIRE(name && function && version <= CUDA_VERSION &&
+            flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
     int wants_per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, named = 0;
     *function = NULL;
     for (const struct variant *variant = variants; variant->name; variant++) {
         if (strcmp(variant->name, name)) continue;
         named = 1;
-        if (variant->version <= version && variant->per_thread <= wants_per_thread) *function = variant->function;
+        if (variant->version <= version && variant->per_thread <= wants_per_thread)
+            *function = variant->function;
     }
     if (status)
         *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS

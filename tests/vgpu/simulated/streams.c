@@ -22,8 +22,9 @@ CUresult unsafe_in_capture(void) {
     if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return result;
     EACH(capture, captures) {
         int forbids = pthread_equal(capture->thread, pthread_self())
-            ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
-            : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+                          ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+                          : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+                                thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
         if (forbids) result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
     return result;
@@ -32,7 +33,8 @@ CUresult unsafe_in_capture(void) {
 CUresult forbid_captures(struct life *life) {
     CUresult result = CUDA_SUCCESS;
     EACH(capture, captures)
-        if (capture->origin->life == life) result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        if (capture->origin->life == life)
+            result = invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return result;
 }
 
@@ -54,7 +56,8 @@ static CUresult find_stream(CUstream *stream) {
 /* The capture that the legacy stream would have to wait for. */
 static struct capture *implied_capture(CUstream stream) {
     if (stream != stream->life->legacy) return NULL;
-    EACH(capture, captures) if (capture->blocking && capture->origin->life == stream->life) return capture;
+    EACH(capture, captures)
+        if (capture->blocking && capture->origin->life == stream->life) return capture;
     return NULL;
 }
 
@@ -106,7 +109,9 @@ CUresult sim_cuStreamGetCtx(CUstream stream, CUcontext *context) {
     return CUDA_SUCCESS;
 }
 
-CUresult sim_cuStreamGetDevice(CUstream stream, CUdevice *device) { return *device = 0, find_stream(&stream); }
+CUresult sim_cuStreamGetDevice(CUstream stream, CUdevice *device) {
+    return *device = 0, find_stream(&stream);
+}
 
 static CUresult look_at_stream(CUstream *stream) {
     TRY(use_stream(stream));
@@ -179,7 +184,8 @@ CUresult sim_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     TRY(use_stream(&stream));
     if (stream->capture && stream->capture != event->capture)
         return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    if (event->capture) stream->capture = event->capture; /* which is how a capture spreads to other streams */
+    if (event->capture)
+        stream->capture = event->capture; /* which is how a capture spreads to other streams */
     else extend(stream, event->mark);
     return CUDA_SUCCESS;
 }
@@ -192,11 +198,13 @@ CUresult sim_cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
 }
 
 CUresult sim_cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after,
-                                         const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode) {
+                                         const CUgraphEdgeData *edges, size_t count,
+                                         CUstreamCaptureMode mode) {
     TRY(find_stream(&stream));
     if (stream == stream->life->legacy) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-    captures = stream->capture = NEW(struct capture, captures, graph, stream, mode, pthread_self(), stream->blocking);
+    captures = stream->capture =
+        NEW(struct capture, captures, graph, stream, mode, pthread_self(), stream->blocking);
     return CUDA_SUCCESS;
 }
 

@@ -28,18 +28,19 @@ static CUresult launch(CUfunction function, uint64_t x, uint64_t y, uint64_t z, 
 }
 
 CUresult sim_cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
-                            unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **params,
-                            void **extra) {
+                            unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
+                            void **params, void **extra) {
     return launch(function, x, y, z, stream);
 }
 
-CUresult sim_cuLaunchCooperativeKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
-                                       unsigned block_y, unsigned block_z, unsigned shared, CUstream stream,
-                                       void **params) {
+CUresult sim_cuLaunchCooperativeKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
+                                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                                       CUstream stream, void **params) {
     return launch(function, x, y, z, stream);
 }
 
-CUresult sim_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params, void **extra) {
+CUresult sim_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **params,
+                              void **extra) {
     REQUIRE(config);
     return launch(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->hStream);
 }
@@ -77,6 +78,10 @@ CUresult sim_cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes
     return move(bytes, stream);
 }
 
-CUresult sim_cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) { return sim_cuStreamSynchronize(NULL); }
+CUresult sim_cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) {
+    return sim_cuStreamSynchronize(NULL);
+}
 
-CUresult sim_cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) { return sim_cuStreamSynchronize(NULL); }
+CUresult sim_cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) {
+    return sim_cuStreamSynchronize(NULL);
+}
