@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuhour.model.checks import Check
 from gpuhour.model.errors import Damaged, GpuhourError
 from gpuhour.services import future
+from gpuhour.store import indexes
 from gpuhour.store.decisions import Decisions
 from gpuhour.store.manifest import Manifest
 from gpuhour.store.repair import Repairable
@@ -25,7 +26,7 @@ def check_stored(location: str) -> Iterator[Check]:
         try:
             manifest = workspace.manifest()
         except Damaged as error:
-            yield Check("workspace", "fail", error.fault, _manifest_cure(workspace))
+            yield Check("workspace", "fail", error.fault, _manifest_cure(workspace, error))
         else:
             yield _files(workspace, manifest)
     except GpuhourError as error:
@@ -42,7 +43,12 @@ def _repair(location: str, flags: str = "") -> str:
     return f"gpuhour repair --data {shlex.quote(location)} {flags}".rstrip()
 
 
-def _manifest_cure(workspace: Repairable) -> str:
+def _manifest_cure(workspace: Repairable, error: Damaged) -> str:
+    if f"/{indexes.FOLDER}/" in error.fault.removeprefix(workspace.location):
+        return (
+            "Take it from a backup in which its month is whole. Else go back to a commit before it:\n"
+            f"{_repair(workspace.location, '--from BACKUP')}\n{_repair(workspace.location, '--accept-loss')}"
+        )
     behind = workspace.commits_behind()
     if behind is None:
         return (

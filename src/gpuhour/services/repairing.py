@@ -30,10 +30,12 @@ class Request:
 def repair(location: str, request: Request) -> Iterator[Check]:
     """`ok` for what was mended, `warn` for what was given up and `fail` for what is left as it was."""
     workspace = Repairable(location)
-    try:
-        workspace.manifest()
-    except Damaged as error:
-        yield (outcome := _manifest(workspace, request, error))
+    if request.backup and _fault(workspace):
+        workspace.reindex(backups.unpack(request.backup)[0])
+        if not _fault(workspace):
+            yield Check("manifest", "ok", f"The indexes are back, from {request.backup.name}.")
+    if fault := _fault(workspace):
+        yield (outcome := _manifest(workspace, request, fault))
         if outcome.status == "fail":
             return
     yield from (outcomes := list(_files(workspace, request)))
@@ -45,6 +47,14 @@ def repair(location: str, request: Request) -> Iterator[Check]:
             salvage.check(decisions.require())
     except Damaged as error:
         yield _database(decisions, workspace.aside, request, error)
+
+
+def _fault(workspace: Repairable) -> Damaged | None:
+    try:
+        workspace.manifest()
+    except Damaged as error:
+        return error
+    return None
 
 
 def _manifest(workspace: Repairable, request: Request, error: Damaged) -> Check:

@@ -123,7 +123,7 @@ def _check_unique(rows: list[Record], column: str) -> None:
 
 def _whole(row: Record, column: str, most: int = 10**9) -> int:
     number = row.number(column)
-    if number is None or number % 1 or not 0 <= number <= most:
+    if number is None or not 0 <= number <= most or number % 1:
         cure = "Was the file cut short?" if number is None else f"It is {excerpt(row.text(column))}."
         raise BadInput(f"{row.where}: {column} must be a whole number from 0 to {most:,}. {cure}")
     return int(number)

@@ -28,9 +28,17 @@ class Repairable(Workspace):
         """As a new commit, so that a running hub sees it and no number is used twice."""
         last, found = self._last(), self._readable()
         assert found
+        if found[0] < last:  # or compaction would delete what the lost commits brought
+            stored = {path for folder in ("facts", "bills") for path in self._blobs.sizes(folder)}
+            for path in stored.difference(found[1].paths()):
+                self._set_aside(path)
         if not self._publish(last + 1, found[1], manifests.sealed(manifests.encode(found[1]))):
             raise Unavailable(f"{self.location}: another repair is under way. Run the command again.")
         self._set_aside(manifest_path(last))
+
+    def reindex(self, backed_up: Manifest) -> None:
+        """An index is named by its content, so a month that has not changed since gets its own back."""
+        self._indexes.write(backed_up, self.put_back)
 
     def _last(self) -> int:
         return max([*self._commits(), *self._commits(SPARES)], default=0)
@@ -79,8 +87,10 @@ class Repairable(Workspace):
             )
             manifest.taken = {key: at for key, at in manifest.taken.items() if after is None or at <= after}
 
+        before = self.manifest()
         self.revise(edit)
-        for path in paths:
+        listed = set(self.manifest().paths())
+        for path in gone | {part.path for part in (*before.bills, *before.superseded_bills)} - listed:
             self._set_aside(path)
 
     def _set_aside(self, path: str) -> None:

@@ -55,7 +55,9 @@ def scan(database: Database, layout: Layout, path: Path, scratch: Path, piece: i
             if layout.form == "parquet" and path.stat().st_size < _SMALL_PARQUET:
                 _check_text(database, layout, source, fields)
             _gather(database, layout, source, fields)
-        except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
+        except duckdb.OutOfMemoryException:
+            raise
+        except (duckdb.Error, UnicodeDecodeError) as error:  # damaged Parquet has no error of its own
             problem = re.sub(r' in file ".*?"|\. Try .*', "", _first_line(error))
             raise BadInput(f"{layout.name}: cut short or damaged ({problem}). Copy it again.") from None
     elif not (layout.plain and _gather_plain(database, layout, path)):

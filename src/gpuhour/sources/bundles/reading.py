@@ -21,6 +21,7 @@ _UNSTRUCTURED = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 _AT_ONCE = 2**20
+_PART = 2**23  # unpacked in one piece, a bomb would take twice the limit
 
 
 class OverLimit(BadInput):
@@ -67,18 +68,20 @@ def _unpacked(content: bytes, name: str) -> bytes:
     if not content.startswith(_GZIP):
         return content
     damaged = BadInput(f"{name} is cut short or damaged. Copy it again.")
-    stream = zlib.decompressobj(31)
+    stream, parts, size = zlib.decompressobj(31), [], 0
     try:
-        text = stream.decompress(content, bundles.MOST_BYTES + 1)
+        while size <= bundles.MOST_BYTES and not stream.eof and (part := stream.decompress(content, _PART)):
+            parts.append(part)
+            content, size = stream.unconsumed_tail, size + len(part)
     except zlib.error:
         raise damaged from None
-    if len(text) > bundles.MOST_BYTES:
+    if size > bundles.MOST_BYTES:
         raise OverLimit(f"{name} unpacks to more than the limit of {bundles.MOST_BYTES // 2**20} MiB.")
     if not stream.eof:
         raise damaged
     if stream.unused_data:
         raise BadInput(f"{name} has more after its end. Give each bundle as a file of its own.")
-    return text
+    return b"".join(parts)
 
 
 def _depth(text: bytes) -> int:

@@ -130,7 +130,7 @@ def _unpack(content: Content, packed_bytes: int) -> bytes:
             size = len(data)
             # Measure before keeping, so that a bomb never fills memory.
             while chunk := stream.read(_CHUNK):
-                check_growth(content.name, packed_bytes, size := size + len(chunk))
+                check_growth(content.name, min(packed_bytes, packed.tell()), size := size + len(chunk))
                 if size > MAX_BYTES:
                     raise _too_large(content.name)
             if size == len(data):

@@ -34,8 +34,8 @@ def _members(archive: zipfile.ZipFile) -> list[str]:
 
 
 @contextmanager
-def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tuple[IO[bytes], bool]]:
-    """A stream of what is inside any gzip or one-file zip wrapping, and whether there was any."""
+def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """A stream of what is inside any gzip or one-file zip wrapping, and the file under it."""
     try:
         with ExitStack() as stack:
             stream: IO[bytes] = stack.enter_context(path.open("rb"))
@@ -46,7 +46,7 @@ def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tupl
             for _ in range(_MAX_WRAPPINGS):
                 magic = stream.read(4)
                 if stream is not outer and magic.startswith((_GZIP, b"PK")):
-                    for _chunk in _chunks(stream, name, size):
+                    for _chunk in _chunks(stream, name, outer):
                         pass  # a zip is read from its end, and a gzip may open with endless padding
                 stream.seek(0)
                 if magic.startswith(_GZIP):
@@ -57,7 +57,7 @@ def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tupl
                 else:
                     stream.seek(0)
                     break
-            yield stream, stream is not outer
+            yield stream, outer
     except PermissionError:
         raise BadInput(f"{name}: permission denied. Make the file readable by this user.") from None
     except ARCHIVE_ERRORS as error:
@@ -71,18 +71,19 @@ def unwrapped(path: Path, name: str, member: str | None = None) -> Iterator[tupl
 
 def unpack(path: Path, name: str, copy: Path, member: str | None = None) -> Path:
     """The file itself, or `copy` filled with what it wraps. Reading to the end checks the checksum."""
-    with unwrapped(path, name, member) as (stream, wrapped):
-        if not wrapped:
+    with unwrapped(path, name, member) as (stream, file):
+        if stream is file:
             return path
         with copy.open("wb") as target:
-            target.writelines(_chunks(stream, name, path.stat().st_size))
+            target.writelines(_chunks(stream, name, file))
     return copy
 
 
-def _chunks(stream: IO[bytes], name: str, packed_bytes: int) -> Iterator[bytes]:
+def _chunks(stream: IO[bytes], name: str, file: IO[bytes]) -> Iterator[bytes]:
+    """Judged by as much of the file as has been read, so that a large bomb is refused as soon as a small."""
     size = 0
     while chunk := stream.read(_CHUNK):
-        check_growth(name, packed_bytes, size := size + len(chunk))
+        check_growth(name, file.tell(), size := size + len(chunk))
         yield chunk
 
 
