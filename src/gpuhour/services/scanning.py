@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from gpuhour.services import clocks
 from gpuhour.services.context import Context, check_cluster_name
 from gpuhour.services.importing import DEFAULT_CLUSTER
 from gpuhour.sources.metrics.decode import decode
+from gpuhour.sources.metrics.series import Metrics
 from gpuhour.sources.objects.live import list_cluster
 from gpuhour.sources.prometheus import history
 from gpuhour.sources.prometheus.client import Partial, TooBig
@@ -90,7 +92,10 @@ def scan(context: Context, request: Request, names: Manifest | None = None) -> S
             notices += [*store.scope.notices, *store.lacking]
             lead = clocks.of_prometheus(store.prometheus)
             notices += clocks.skew_notices(lead, store.prometheus.name)
-            notices += _Collector(context, store, name, snapshot.owners, now, min(0, lead)).collect(missing)
+            fetcher = ThreadPoolExecutor(1)
+            stack.callback(fetcher.shutdown, wait=False)  # closing the connection ends what it was fetching
+            collector = _Collector(context, store, name, snapshot.owners, now, fetcher, min(0, lead))
+            notices += collector.collect(missing)
     observed = any(span.within(window).seconds for span in workspace.manifest().clusters[name].complete)
     withheld = any(notice.code == "partial-reply" for notice in notices)
     return Scanned(name, window if observed or withheld else Span(now, now), list(dict.fromkeys(notices)))
@@ -103,7 +108,9 @@ class _Collector:
     cluster: str
     owners: Owners
     now: int
+    fetcher: ThreadPoolExecutor  # the store works on the next chunk while this one is decoded
     lag: int = 0  # of the store's clock, 0 or less
+    ahead: dict[Span, Future[Metrics]] = field(default_factory=dict)
 
     def collect(self, chunks: Sequence[Span]) -> list[Notice]:
         notices: list[Notice] = []
@@ -118,7 +125,7 @@ class _Collector:
                 queue[:0] = Span(middle, chunk.end), Span(chunk.start, middle)
                 continue
             try:
-                notices += self._chunk(chunk)
+                notices += self._chunk(chunk, [one for one in queue[:1] if one.seconds <= longest])
             except Partial as error:
                 partial.append((chunk, error))
             except (Unavailable, AccessRefused) as error:
@@ -138,11 +145,16 @@ class _Collector:
             notices.append(Notice("partial-reply", message))
         return notices
 
-    def _chunk(self, chunk: Span) -> list[Notice]:
+    def _fetch(self, chunk: Span) -> Metrics:
         if any(span.within(chunk).seconds for span in self.store.scope.unsure):
             raise Partial(self.store.scope.doubt)
+        return history.fetch(self.store, chunk)
+
+    def _chunk(self, chunk: Span, following: Sequence[Span]) -> list[Notice]:
+        metrics = self.ahead.pop(chunk).result() if chunk in self.ahead else self._fetch(chunk)
+        self.ahead = {one: self.fetcher.submit(self._fetch, one) for one in following}
         batch, notices = decode(
-            history.fetch(self.store, chunk),
+            metrics,
             chunk,
             observed_at=self.now,
             rules=self.context.settings.metrics,

@@ -6,7 +6,9 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from gpuhour.sources.metrics.series import LabelSet, Samples
+from gpuhour.sources.metrics.series import Floats, LabelSet, Samples
+
+_NUMBERS = msgspec.json.Decoder(list[float])
 
 
 class _Result(Struct):
@@ -33,6 +35,13 @@ class Reply:
     partial: str  # why some data may be missing from it, or the empty string
 
 
+def _floats(numbers: bytes) -> Floats:
+    try:
+        return np.array(_NUMBERS.decode(b"[%b]" % numbers), np.float64)
+    except msgspec.DecodeError:  # NaN and Inf are not JSON. This way takes three times as long
+        return np.array(numbers.split(b","), np.float64)
+
+
 def read_reply(content: bytes) -> Reply:
     """Raises ValueError for anything but a successful vector or matrix."""
     reply = msgspec.json.decode(content, type=_Reply)
@@ -41,7 +50,7 @@ def read_reply(content: bytes) -> Reply:
     samples = []
     for result in reply.data.result:
         if numbers := bytes(result.values or result.value).translate(None, b'[]" \t\r\n'):
-            times, values = np.array(numbers.split(b","), np.float64).reshape(-1, 2).T
+            times, values = _floats(numbers).reshape(-1, 2).T
             labels = {name: value for name, value in result.metric.items() if value}
             samples.append(Samples(labels.pop("__name__", ""), labels, times, values))
     # Remarks on the query itself start with "PromQL"; Thanos and Mimir report a missing store as any other.

@@ -106,8 +106,10 @@ def aligned(series: Series, values: Floats, starts: Ints) -> Floats:
 
 def total(parts: Sequence[Series]) -> Series:
     """Series that take turns, such as a pod's phases, as one whose sample counts add up."""
-    starts, index = np.unique(np.concatenate([part.starts for part in parts]), return_inverse=True)
-    count = np.bincount(index, np.concatenate([part.count for part in parts])).astype(np.int64)
+    starts, count = parts[0].starts, parts[0].count
+    if len(parts) > 1:
+        starts, index = np.unique(np.concatenate([part.starts for part in parts]), return_inverse=True)
+        count = np.bincount(index, np.concatenate([part.count for part in parts])).astype(np.int64)
     return Series(parts[0].labels, starts, np.ones(len(starts)), np.ones(len(starts)), count)
 
 
@@ -130,6 +132,8 @@ class Presence:
     def runs(self, series: Series, not_before: int = 0) -> list[Span]:
         if self._moment:
             return [self._moment]
+        if series.starts[-1] - series.starts[0] == (len(series.starts) - 1) * BUCKET:
+            return [self._run(series, 0, len(series.starts) - 1, not_before)]
         breaks = np.flatnonzero(np.diff(series.starts) > BUCKET)
         edges: Iterable[tuple[int, int]] = zip(
             [0, *(breaks + 1)], [*breaks, len(series.starts) - 1], strict=True

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def fetch(store: Store, chunk: Span) -> Metrics:
             return store.prometheus.query_range(query.promql, Span(wide.start + BUCKET, wide.end), BUCKET)
         return store.prometheus.query(query.promql, wide.end)
 
-    queries = list(_queries(store, wide))
+    queries = list(_queries(store, wide, _others_abound(store, chunk)))
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
         counters = [pool.submit(_raw, store, name, chunk) for name in vllm.COUNTERS if name in store.families]
@@ -81,11 +82,11 @@ def _raw(store: Store, family: str, chunk: Span) -> list[Samples]:
 
 
 def _series(found: Mapping[str, Samples]) -> Series:
-    first = next(iter(found.values()))
-    times = first.times
-    for other in found.values():  # a scrape can land between two queries
-        times = times if np.array_equal(times, other.times) else np.intersect1d(times, other.times)
-    values = {name: one.values[np.searchsorted(one.times, times)] for name, one in found.items()}
+    first, *others = found.values()
+    times, values = first.times, {name: one.values for name, one in found.items()}
+    if any(other.times.tobytes() != times.tobytes() for other in others):  # a scrape landed between queries
+        times = reduce(np.intersect1d, (one.times for one in found.values()))
+        values = {name: one.values[np.searchsorted(one.times, times)] for name, one in found.items()}
     ones = np.ones(len(times))
     level = values.get("peak", values.get("mean", ones))
     series = Series(
@@ -95,7 +96,8 @@ def _series(found: Mapping[str, Samples]) -> Series:
         level,
         values.get("count", ones).astype(np.int64),
     )
-    return series.where(np.isfinite(level))
+    finite = np.isfinite(level)
+    return series if np.count_nonzero(finite) == len(finite) else series.where(finite)
 
 
 def _over(store: Store, function: str, family: str, seconds: int, *matchers: str) -> str:
@@ -122,7 +124,17 @@ def _gpu_pods(store: Store, seconds: int) -> str:
     return " or ".join(parts)
 
 
-def _queries(store: Store, wide: Span) -> Iterator[_Query]:
+def _others_abound(store: Store, chunk: Span) -> bool:
+    """Picking the GPU pods out triples the store's work on pods, so it must save over half of the reply."""
+    if not store.has_history:
+        return False
+    every = _over(store, "count_over_time", store.first_of(ksm_pods.POD_PRESENCE) or "", BUCKET)
+    pods = f"count(count by ({_POD_IDENTITY}) (%s))"
+    promql = f"{pods % every} <= 2 * {pods % _gpu_pods(store, BUCKET)}"
+    return not store.prometheus.query(promql, chunk.end - chunk.seconds // 2)
+
+
+def _queries(store: Store, wide: Span, picked: bool) -> Iterator[_Query]:
     node_presence, pod_presence = (
         store.first_of(ksm_nodes.NODE_PRESENCE),
         store.first_of(ksm_pods.POD_PRESENCE),
@@ -156,12 +168,12 @@ def _queries(store: Store, wide: Span) -> Iterator[_Query]:
                     family, statistic, _over(store, _FUNCTIONS[statistic], family, BUCKET, *matchers), True
                 )
         elif family in ksm_pods.POD_FAMILIES:
-            yield from _pod_queries(store, family, wide, by_bucket=family in (pod_presence, ksm_pods.PHASE))
+            yield from _pod_queries(store, family, wide, family in (pod_presence, ksm_pods.PHASE), picked)
         else:
             yield _Query(family, "peak", _over(store, "max_over_time", family, wide.seconds), False)
 
 
-def _pod_queries(store: Store, family: str, wide: Span, by_bucket: bool) -> Iterator[_Query]:
+def _pod_queries(store: Store, family: str, wide: Span, by_bucket: bool, picked: bool) -> Iterator[_Query]:
     seconds = BUCKET if by_bucket else wide.seconds
     functions = {"count": "count_over_time"} if by_bucket else {}
     if family == ksm_pods.PHASE:
@@ -170,5 +182,5 @@ def _pod_queries(store: Store, family: str, wide: Span, by_bucket: bool) -> Iter
         functions["peak"] = "max_over_time"
     for statistic, function in functions.items():
         values = _over(store, function, family, seconds) + (" > 0" if family in ksm_pods.POD_FLAGS else "")
-        promql = f"{values} and on ({_POD_IDENTITY}) ({_gpu_pods(store, seconds)})"
+        promql = f"{values} and on ({_POD_IDENTITY}) ({_gpu_pods(store, seconds)})" if picked else values
         yield _Query(family, statistic, promql, by_bucket)
