@@ -8,7 +8,7 @@ import pytest
 import gpuhour
 from gpuhour.model.hardware import model_matches
 from gpuhour.model.list_prices import list_prices
-from tests.builders import node, pod
+from tests.builders import at, node, pod
 
 P4D = {"node.kubernetes.io/instance-type": "p4d.24xlarge", "karpenter.sh/nodepool": "train"}
 SPOT = {"karpenter.sh/capacity-type": "spot"}
@@ -145,3 +145,13 @@ def test_a_price_too_large_to_keep_exactly_is_refused(books):
     books.rates({"node": "n1", "price_per_gpu_hour": 999_999_999})
     with pytest.raises(gpuhour.GpuhourError, match="n1 is priced too high"):
         books.total()
+
+
+def test_a_new_rate_rebuilds_only_the_days_from_its_start(books):
+    books.dump(node(), until=72)
+    books.rates(hourly(1, node="n1"))
+    assert books.total().cost == 72
+    books.rates(hourly(2, node="n1") | {"from": at(60)})
+    assert books.total().cost == 60 + 2 * 12
+    days = sorted((books.data / "cache" / "ledger").glob("*-[0-9]*"))
+    assert [len(list(day.iterdir())) for day in days] == [1, 1, 2]

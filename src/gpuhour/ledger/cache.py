@@ -3,11 +3,12 @@
 import os
 import shutil
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,10 +17,11 @@ import duckdb
 from gpuhour.ledger import folders
 from gpuhour.ledger.entries import BillFacts, DamagedCache, DayFacts, Matched, MatchFacts
 from gpuhour.ledger.plan import Plan, Planner
+from gpuhour.ledger.room import MOST_AT_ONCE, room_for
 from gpuhour.model.bills import BillPart
 from gpuhour.model.errors import BadInput, Damaged, Unavailable, excerpt
 from gpuhour.model.exchange import target_currency
-from gpuhour.model.rates import PriceBook
+from gpuhour.model.rates import PriceBook, Rate
 from gpuhour.model.settings import Settings
 from gpuhour.model.times import Span, format_time
 from gpuhour.store.manifest import File, Manifest, content_digest
@@ -29,8 +31,6 @@ from gpuhour.store.workspace import Workspace
 if TYPE_CHECKING:
     from gpuhour.store.scheduler import Scheduler
 
-_MOST_AT_ONCE = 4  # each day in flight holds its usage in memory
-_BUILDING = threading.Semaphore(_MOST_AT_ONCE)
 _LOCKS = [threading.Lock() for _ in range(256)]
 # Settings that no row depends on, so that changing one rebuilds nothing.
 _UNUSED = (
@@ -68,7 +68,8 @@ class Ledger:
         self._settings = replace(
             settings, currency=currency, **{name: getattr(Settings(), name) for name in _UNUSED}
         )
-        self._basis = folders.key_of(manifest.rates, self._settings)
+        self._basis = folders.key_of(self._settings)
+        self._rates_by = cache(partial(_rates_key, manifest.rates))
         self._known: dict[Plan, Day] = {}
 
     def days(self, plans: Sequence[Plan], progress: Callable[[int, int], None]) -> list[Day]:
@@ -96,7 +97,7 @@ class Ledger:
         return [Day(plan, found[plan], facts[plan]) for plan in plans]
 
     def _build_here(self, missing: dict[Plan, Path]) -> Generator[DayFacts, None, None]:
-        pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1))
+        pool = ThreadPoolExecutor(min(MOST_AT_ONCE, os.cpu_count() or 1))
         try:
             yield from pool.map(self._build, missing, missing.values())
         finally:
@@ -164,11 +165,10 @@ class Ledger:
 
     def _folder(self, plan: Plan) -> Path:
         name = f"{folder_prefix(plan.cluster)}-{'now' if plan.moment else plan.day}"
-        return (
-            self._root
-            / name
-            / folders.key_of(self._basis, plan, [one.facts.digest for one in self._billed(plan)])
-        )
+        # A rate that starts later leaves the day as it is, so today's new price rebuilds no history.
+        begun = self._book.changes[: bisect_right(self._book.changes, plan.window.end)]
+        prices = self._rates_by(max(begun, default=-1)), [one.facts.digest for one in self._billed(plan)]
+        return self._root / name / folders.key_of(self._basis, plan, prices)
 
     def _build(self, plan: Plan, folder: Path) -> DayFacts:
         from gpuhour.ledger.build import build_day
@@ -180,7 +180,7 @@ class Ledger:
             return build_day(plan, paths, self._book, billed, self._settings, draft)
 
         # A server's requests may all miss the same day together.
-        with _LOCKS[hash(folder) % len(_LOCKS)], _BUILDING, self._reading(plan.files):
+        with _LOCKS[hash(folder) % len(_LOCKS)], self._reading(plan.files), room_for(plan, paths):
             return folders.read(folder, DayFacts) or folders.write(folder, build)
 
     @contextmanager
@@ -207,6 +207,10 @@ def history_dropped(kept_from: int) -> BadInput:
         f"History before {format_time(kept_from)} was dropped by keep_months, so its figures cannot be "
         "worked out again. Begin there or later, export a frozen month, or restore a backup elsewhere."
     )
+
+
+def _rates_key(rates: Sequence[Rate], latest_start: int) -> str:
+    return folders.key_of([rate for rate in rates if rate.start <= latest_start])
 
 
 def with_ledger_of(

@@ -90,6 +90,9 @@ def timeline(facts: Sequence[NodeFact], plan: Plan) -> Iterator[tuple[Span, Node
     if len(facts) == 1 and facts[0].start <= window.start and facts[0].end >= window.end:
         yield window, facts[0]
         return
+    if len(facts) == 1 and facts[0].end <= window.start and _gone(facts[0], plan.node_lists) >= window.end:
+        yield window, facts[0]  # as on every day after the last look
+        return
     claims = [
         claim for fact in facts for claim in _claims(fact, plan.node_lists) if claim[0].within(window).seconds
     ]
@@ -120,6 +123,9 @@ def _claims(fact: NodeFact, complete: Sequence[Span]) -> Iterator[tuple[Span, tu
     yield Span(fact.start, fact.end), (2, 0), fact
     if fact.created is not None and fact.created < fact.start:
         yield Span(fact.created, fact.start), (1, -fact.start), fact
-    # Only a complete list proves absence.
-    gone = next((max(span.start, fact.end) for span in complete if span.end > fact.end), LATEST)
-    yield Span(fact.end, gone), (0, fact.end), fact
+    yield Span(fact.end, _gone(fact, complete)), (0, fact.end), fact
+
+
+def _gone(fact: NodeFact, complete: Sequence[Span]) -> int:
+    """Only a complete list proves absence."""
+    return next((max(span.start, fact.end) for span in complete if span.end > fact.end), LATEST)

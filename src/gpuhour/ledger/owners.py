@@ -1,7 +1,7 @@
 """Whose a pod is: its team, environment, queue, workload and class."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -23,9 +23,9 @@ from gpuhour.store.manifest import File
 _FLAGS = classes.Signs._fields[3:]
 
 
-def with_owners(columns: str, condition: str, settings: Settings) -> str:
-    """A query over the tables `pods` and `namespaces`, in order of UID."""
-    labels, annotations = sql.Lookup("labels"), sql.Lookup("annotations")
+def with_owners(columns: str, condition: str, settings: Settings, keys: Container[str]) -> str:
+    """A query over the tables `pods` and `namespaces`, in order of UID. `keys` are those that pods have."""
+    labels, annotations = sql.Lookup("labels", keys), sql.Lookup("annotations", keys)
     non_production = _listed(name.lower() for name in ("non-production", *settings.non_production))
     noted_queues = (*workloads.QUEUE_ANNOTATIONS, workloads.OWNERS_QUEUE)
     return f"""

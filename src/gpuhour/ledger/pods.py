@@ -61,6 +61,10 @@ _INHERITED = """
         ORDER BY key
     ) GROUP BY ALL
 """
+_KEYS = """
+    SELECT DISTINCT unnest(json_keys(labels))
+    FROM (SELECT labels FROM pods UNION SELECT annotations FROM pods) WHERE labels <> ''
+"""
 # A source without UIDs keys a pod by namespace/name. It is the best-known pod of that name that was
 # created, or was there, at the same time.
 _ALIASES = """
@@ -92,9 +96,9 @@ def read_pods(plan: Plan, paths: dict[File, Path], settings: Settings) -> Pods |
     if not plan.pods:
         return None
     with sql.session(threads=1) as database:
-        _load(database, plan, paths, settings, _COSTED)
+        keys = _load(database, plan, paths, settings, _COSTED)
         # A query that gives Arrow is planned twice, and planning this one is most of a small day's work.
-        database.execute(f"CREATE TEMP TABLE owned AS {_owned(plan, settings)}")
+        database.execute(f"CREATE TEMP TABLE owned AS {_owned(plan, settings, keys)}")
         table = database.table("owned").to_arrow_table()
         exporters = "SELECT name, max(node) FROM pods WHERE demand IS NULL AND node IS NOT NULL GROUP BY name"
         others = dict(database.execute(exporters).fetchall())
@@ -110,9 +114,9 @@ def read_whole_pods(plan: Plan, paths: dict[File, Path], settings: Settings, con
     """Every field of the pods that meet the condition, and their owners."""
     # Only a database that is closed gives all its memory back.
     with sql.connect() if _are_many(plan, paths) else sql.session() as database:
-        _load(database, plan, paths, settings, _WHOLE)
+        keys = _load(database, plan, paths, settings, _WHOLE)
         columns = ", ".join(Pod.__struct_fields__)
-        return database.sql(owners.with_owners(columns, condition, settings)).to_arrow_table()
+        return database.sql(owners.with_owners(columns, condition, settings, keys)).to_arrow_table()
 
 
 def _are_many(plan: Plan, paths: dict[File, Path]) -> bool:
@@ -127,7 +131,8 @@ def _load(
     paths: dict[File, Path],
     settings: Settings,
     fields: Mapping[str, str],
-) -> None:
+) -> set[str]:
+    """Makes the tables `pods` and `namespaces`. Returns the keys of all the pods' labels and annotations."""
     database.execute(f"CREATE TEMP TABLE pods AS {_merged(plan, paths, fields)}")
     if any(file.source == "prometheus" for file in plan.pods):
         database.execute(
@@ -140,6 +145,7 @@ def _load(
     database.register(
         "namespaces", owners.namespace_table(names, labels, settings, plan.cluster, plan.owners)
     )
+    return {key for (key,) in database.execute(_KEYS).fetchall()}
 
 
 def _merged(plan: Plan, paths: dict[File, Path], fields: Mapping[str, str]) -> str:
@@ -178,7 +184,7 @@ def _merged(plan: Plan, paths: dict[File, Path], fields: Mapping[str, str]) -> s
     """
 
 
-def _owned(plan: Plan, settings: Settings) -> str:
+def _owned(plan: Plan, settings: Settings, keys: set[str]) -> str:
     start, end = plan.window
     if plan.moment:
         held = f"{start} AS start, {end} AS end"
@@ -189,4 +195,4 @@ def _owned(plan: Plan, settings: Settings) -> str:
         held, alive = f"{since} AS start, {until} AS end", f"{since} < {until}"
     columns = f"node, demand, {held}, namespace, namespace || '/' || name AS pod, workload_kind"
     holding = f"demand IS NOT NULL AND node IS NOT NULL AND {alive}"
-    return owners.with_owners(f"{columns}, labels, namespace_labels", holding, settings)
+    return owners.with_owners(f"{columns}, labels, namespace_labels", holding, settings, keys)

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -78,21 +78,26 @@ def parquet(paths: Iterable[Path], *options: str) -> str:
 class Lookup:
     """Labels in a JSON column, under Kubernetes' or Prometheus' spelling. Each row is parsed once for all."""
 
-    def __init__(self, column: str) -> None:
-        self._column = column
+    def __init__(self, column: str, in_use: Container[str] | None = None) -> None:
+        """`in_use` has every key that any row has. No time is spent on the others."""
+        self._column, self._in_use = column, in_use
         self._pointers: list[str] = []
 
     def first(self, keys: Iterable[str]) -> str:
         """The first of these labels that has a value, else NULL. Use it on a query that selects `parsed`."""
         begin = len(self._pointers) + 1
         for name in dict.fromkeys(spelled for key in keys for spelled in (key, plain(key))):
-            self._pointers.append(literal("/" + name.replace("~", "~0").replace("/", "~1")))
+            if self._in_use is None or name in self._in_use:
+                self._pointers.append(literal("/" + name.replace("~", "~0").replace("/", "~1")))
         if len(self._pointers) < begin:
             return "NULL::VARCHAR"
+        if len(self._pointers) == begin:
+            return f"nullif({self._column}_found[{begin}], '')"
         # One expression for all: planning one for each label takes longer than a day's rows do.
         return f"list_filter({self._column}_found[{begin}:{len(self._pointers)}], lambda one: one <> '')[1]"
 
     @property
     def parsed(self) -> str:
-        pointers = ", ".join(self._pointers)
+        if not (pointers := ", ".join(self._pointers)):
+            return f"NULL AS {self._column}_found"
         return f"json_extract_string(nullif({self._column}, ''), [{pointers}]) AS {self._column}_found"

@@ -1,9 +1,10 @@
 """The day's device readings as arrays: one activity figure for each device, holder and bucket."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ BUCKETS = DAY // BUCKET
 _IDENTITY = ("card", "instance", "namespace", "pod")
 _READINGS = ("engine_mean", "gpu_util_mean", "memory_total_mib")
 _ABOUT_ZERO, _OVER_HALF = 0.01, 0.5
+_Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ def read_usage(
 ) -> Readings | None:
     if not plan.usage:
         return None
-    table = read_table(plan.usage, paths, ("samples", *_READINGS))
-    heads, first = split_series(table)
+    heads, runs, suspects, activity, samples = _read_runs(plan.usage, paths)
     holder, device = identify(heads)
     # A pod's own series may know nothing of the card's model and memory.
     order = np.argsort(heads["per_pod"].to_numpy(), kind="stable")
@@ -63,39 +64,72 @@ def read_usage(
     devices, measured, located = describe_devices(described, device, holder, nodes, pods, notes)
 
     origin = plan.day * DAY
-    start, engine, utilisation = (table[name].to_numpy() for name in ("start", *_READINGS[:2]))
-    coarse = np.isnan(engine)
-    activity = np.where(coarse, utilisation, engine)
-    stuck = stuck_rows(engine, utilisation, device, first, start)
-    activity[stuck] = utilisation[stuck]
-    stuck = stuck[(start[stuck] >= plan.window.start - HOUR) & (start[stuck] < plan.window.end)]
-    stuck_devices = np.unique(device[np.searchsorted(first, stuck, side="right") - 1])
-    notes.add("telemetry-conflict", *filter(None, (located[one] for one in stuck_devices)))
+    suspect_device, start = device[suspects["series"]], suspects["start"]
+    stuck = _lasts_an_hour(suspect_device, start % DAY // BUCKET)
+    activity[suspects["row"][stuck]] = suspects["utilisation"][stuck]
+    stuck &= (start >= plan.window.start - HOUR) & (start < plan.window.end)
+    notes.add("telemetry-conflict", *filter(None, (located[one] for one in np.unique(suspect_device[stuck]))))
 
-    missing = np.isnan(activity)
-    breaks = np.ones(len(start), bool)
-    breaks[1:] = (np.diff(start) != BUCKET) | (missing[1:] != missing[:-1])
-    breaks[first] = True
-    row = np.flatnonzero(breaks)
-    series = np.searchsorted(first, row, side="right") - 1
-    activity[missing] = 0
+    series = runs["series"]
     readings = Readings(
         devices=devices,
         hardware=measured,
         device=device[series],
         holder=holder.take(series),
         per_pod=heads["per_pod"].to_numpy()[series],
-        coarse=np.logical_or.reduceat(coarse, row),
-        start=start[row] - origin,
-        end=start[row] - origin + np.diff(row, append=len(start)) * BUCKET,
-        row=row,
+        coarse=runs["coarse"],
+        start=runs["start"] - origin,
+        end=runs["end"] - origin,
+        row=runs["row"],
         activity=activity,
-        samples=table["samples"].to_numpy(),
+        samples=samples,
     )
-    readings = _runs(readings, ~missing[row])
     if plan.moment:
         return _held_for_an_hour(readings, plan.moment.at - origin, plan.window.start - origin)
     return readings
+
+
+def _read_runs(
+    files: Sequence[File], paths: dict[File, Path]
+) -> tuple[pa.Table, _Columns, _Columns, NDArray[np.float32], Ints]:
+    """The series, their runs, the rows that may be stuck, and every row's activity and samples.
+
+    A large fleet's day would take gigabytes as one table, so it is reduced a part at a time.
+    """
+    heads, runs, suspects, rows = [], [], [], []
+    series_before = rows_before = 0
+    for table in _read_parts(files, paths, ("samples", *_READINGS)):
+        own_heads, first = split_series(table)
+        start, engine, utilisation = (table[name].to_numpy() for name in ("start", *_READINGS[:2]))
+        coarse = np.isnan(engine)
+        activity = np.where(coarse, utilisation, engine)
+        missing = np.isnan(activity)
+        activity[missing] = 0
+        breaks = np.ones(len(start), bool)
+        breaks[1:] = (np.diff(start) != BUCKET) | (missing[1:] != missing[:-1])
+        breaks[first] = True
+        opens, suspect = np.flatnonzero(breaks), _suspect_rows(engine, utilisation)
+        run, doubt = (
+            {
+                "series": np.searchsorted(first, row, side="right") - 1 + series_before,
+                "row": row + rows_before,
+                "start": start[row],
+            }
+            for row in (opens, suspect)
+        )
+        run["end"] = run["start"] + np.diff(opens, append=len(start)) * BUCKET
+        run["coarse"] = np.logical_or.reduceat(coarse, opens)
+        heads.append(own_heads)
+        runs.append({name: values[~missing[opens]] for name, values in run.items()})
+        suspects.append(doubt | {"utilisation": utilisation[suspect]})
+        rows.append({"activity": activity, "samples": table["samples"].to_numpy()})
+        series_before, rows_before = series_before + len(first), rows_before + len(start)
+    activity, samples = _joined(rows).values()
+    return pa.concat_tables(heads), _joined(runs), _joined(suspects), activity, samples
+
+
+def _joined(parts: Sequence[_Columns]) -> _Columns:
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
 
 
 def _runs(readings: Readings, keep: Flags) -> Readings:
@@ -116,9 +150,13 @@ def identify(heads: pa.Table) -> tuple[pa.Array, Ints]:
 
 def stuck_rows(engine: Floats, utilisation: Floats, device: Ints, first: Ints, start: Ints) -> Ints:
     """Of one day: where engine activity reads about 0 for an hour while utilisation is over half."""
-    suspect = np.flatnonzero((engine < _ABOUT_ZERO) & (utilisation > _OVER_HALF))
+    suspect = _suspect_rows(engine, utilisation)
     suspect_device = device[np.searchsorted(first, suspect, side="right") - 1]
     return suspect[_lasts_an_hour(suspect_device, start[suspect] % DAY // BUCKET)]
+
+
+def _suspect_rows(engine: Floats, utilisation: Floats) -> Ints:
+    return np.flatnonzero((engine < _ABOUT_ZERO) & (utilisation > _OVER_HALF))
 
 
 def _lasts_an_hour(device: Ints, bucket: Ints) -> Flags:
@@ -149,11 +187,19 @@ def _held_for_an_hour(readings: Readings, at: int, hour: int) -> Readings:
 
 
 def read_table(files: Sequence[File], paths: dict[File, Path], readings: Sequence[str]) -> pa.Table:
+    return pa.concat_tables(_read_parts(files, paths, readings))
+
+
+def _read_parts(
+    files: Sequence[File], paths: dict[File, Path], readings: Sequence[str]
+) -> Iterator[pa.Table]:
     columns = [*USAGE_TEXT, "per_pod", "start", *readings]
     spans = sorted((file.start, file.end) for file in files)
     if all(earlier[1] <= later[0] for earlier, later in pairwise(spans)):
-        opened = (pq.ParquetFile(paths[file], read_dictionary=USAGE_TEXT) for file in files)
-        return pa.concat_tables([file.read(columns, use_threads=False) for file in opened])
+        for file in (pq.ParquetFile(paths[one], read_dictionary=USAGE_TEXT) for one in files):
+            for group in range(file.num_row_groups):
+                yield file.read_row_group(group, columns, use_threads=False)
+        return
     # The same bucket from two imports is one measurement: each reading comes from the later that has it.
     keys = ", ".join([*_IDENTITY, "per_pod", "start"])
     rest = [name for name in columns if name not in (*_IDENTITY, "per_pod", "start")]
@@ -163,7 +209,7 @@ def read_table(files: Sequence[File], paths: dict[File, Path], readings: Sequenc
         table = database.sql(
             f"SELECT {keys}, {best} FROM {source} GROUP BY {keys} ORDER BY {keys}"
         ).to_arrow_table()
-    return pa.table(
+    yield pa.table(
         {name: table[name].dictionary_encode() if name in USAGE_TEXT else table[name] for name in columns}
     )
 
