@@ -88,6 +88,19 @@ def test_a_new_rate_card_shows_at_once(books, large):
     assert results.explanation(None, Request(), fresh=True).pools[0].cost_per_hour == 16
 
 
+def test_a_huge_workspace_shows_its_old_figures_marked_until_the_new_are_ready(books, large, monkeypatch):
+    monkeypatch.setattr(editions, "HUGE_BYTES", 0)
+    books.dump(node(), pod())
+    results = Results(context_of(books), Config())
+    books.rates({"gpu_model": "A100", "price_per_gpu_hour": 2})
+    old = results.report(None, Request())
+    assert (old.total.cost, old.warnings[0].code, results.restating()) == (None, "restating", True)
+    assert results.report(None, Request(), fresh=True).total.cost == 16
+    results._editions._refresh_ledger()
+    new = results.report(None, Request())
+    assert (new.total.cost, "restating" in [one.code for one in new.warnings]) == (16, False)
+
+
 @pytest.mark.parametrize("small_bytes", [0, editions.SMALL_BYTES])
 def test_a_decision_shows_at_once(tmp_path, monkeypatch, small_bytes):
     monkeypatch.setattr(editions, "SMALL_BYTES", small_bytes)

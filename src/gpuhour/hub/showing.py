@@ -88,6 +88,7 @@ def show(
         menu=_menu(caller),
         exports=exports,
         simulated=bool(caller) and hub_of(request).results.simulated(),
+        restating=bool(caller) and hub_of(request).results.restating(),
         link=lambda path=None, **changes: link(request, path, **changes),
         **values,
     )

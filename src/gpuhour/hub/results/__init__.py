@@ -40,7 +40,7 @@ AHEAD: list[Callable[[Context], Iterable[Call]]] = [
 ]
 
 _Result = TypeVar("_Result")
-_Advice = TypeVar("_Advice", Explanation, Proposals)
+_Marked = TypeVar("_Marked", Report, Explanation, Proposals)
 _RESTATING = Notice("restating", "Rates or owners have changed since. This is being worked out again.")
 _MOST_ADVISING = 2  # at once, outside the schedule; each holds a cluster's history in memory
 
@@ -74,7 +74,7 @@ class Results:
         self._editions.stop()
 
     def changed(self) -> None:
-        """The workspace has a new commit. New rates and owners show at once, new facts on the schedule."""
+        """The workspace has a new commit. New rates and owners are applied at once, new facts on schedule."""
         self._editions.latest(certain=True)
 
     def health(self) -> Health:
@@ -87,6 +87,10 @@ class Results:
     def simulated(self) -> bool:
         return self._editions.latest().manifest().simulated
 
+    def restating(self) -> bool:
+        """Whether reports still show the figures from before a change of rates or owners."""
+        return self._editions.is_restated(self._editions.ledger())
+
     def report(
         self, scope: Scope | None, request: Request, fresh: bool = False, settings: Settings | None = None
     ) -> Report:
@@ -96,7 +100,7 @@ class Results:
         """
         edition = self._editions.fresh(settings) if fresh else self._editions.ledger()
         result: Report = edition.get(report_call(scope, request))
-        return result
+        return self._marked(edition, result)
 
     def explanation(
         self,
@@ -159,7 +163,7 @@ class Results:
             start=request.start, end=request.end, seconds=request.seconds, clusters=tuple(request.clusters)
         )
 
-    def _marked(self, edition: Edition, result: _Advice) -> _Advice:
+    def _marked(self, edition: Edition, result: _Marked) -> _Marked:
         return (
             replace(result, warnings=[_RESTATING, *result.warnings])
             if self._editions.is_restated(edition)

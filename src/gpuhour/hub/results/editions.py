@@ -21,7 +21,7 @@ from gpuhour.store.manifest import File, Manifest
 from gpuhour.store.pinned import Pinned
 
 SMALL_BYTES = 256 * 1024  # of facts. With less, the work is quicker than starting a process for it
-HUGE_BYTES = 16 * 2**20  # with more, the first advice takes longer than even a program should wait
+HUGE_BYTES = 16 * 2**20  # with more, advice or a new ledger takes longer than even a program should wait
 _MANY_FILES = 1000
 EXPLANATION, PROPOSALS = Call(work.explanation, (Request(),)), Call(work.proposals, (Request(),))
 _LEDGER = Call(work.ledger)
@@ -144,9 +144,11 @@ class Editions:
             self._advice.promise(PROPOSALS)
 
     def _publish_if_urgent(self) -> None:
-        """Whoever changed a price or an owner would rather wait than be shown the old figures."""
+        """Whoever changed a price or an owner would rather wait than be shown the old figures, unless
+        the wait is long. Then those are shown, marked, until the new are ready.
+        """
         shown, restated = self._ledger.workspace.manifest(), self.is_restated(self._ledger)
-        if self._small or restated or not shown.clusters:
+        if self._small or not shown.clusters or (restated and _is_under(self._latest, HUGE_BYTES)):
             self._ledger = self._edition()
         if self._small or not self._advice.workspace.manifest().clusters:
             self._advice.break_promises(Unavailable("The workspace has changed. Try again."))
