@@ -98,7 +98,8 @@ def held_span(pod: Pod) -> Span | None:
     start = pod.bound if pod.bound is not None else pod.first_seen
     if pod.node is None or start is None:
         return None
-    return Span(start, max(start, pod.last_seen if pod.finished is None else pod.finished))
+    end = pod.last_seen if pod.finished is None else pod.finished
+    return Span(start, end if end > start else start)
 
 
 def waited_span(pod: Pod) -> Span | None:

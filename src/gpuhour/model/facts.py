@@ -99,7 +99,7 @@ class Demand(Struct, omit_defaults=True):
     unseen: bool = False  # the source cannot show the claims or fractions behind this pod
 
 
-class Pod(Struct, kw_only=True):
+class Pod(Struct, kw_only=True, gc=False):  # in no cycle, and so many that walking them takes seconds
     """None always means that the source does not say.
 
     `bound` and `finished` are times that the source states. Without them, the pod is only known to

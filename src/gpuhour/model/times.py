@@ -35,7 +35,10 @@ class Span(NamedTuple):
 
     def within(self, other: "Span") -> "Span":
         """The part inside `other`; with none, the instant of `other` nearest to it."""
-        return Span(*(min(max(time, other.start), other.end) for time in self))
+        (start, end), (first, last) = self, other
+        if first <= start <= end <= last:
+            return self
+        return Span(min(max(start, first), last), min(max(end, first), last))
 
 
 def day_span(day: int) -> Span:

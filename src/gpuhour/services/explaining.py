@@ -4,6 +4,7 @@ import difflib
 import re
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from gpuhour.diagnosis import breaches, free, health, held, pending, pools, queues, service
@@ -77,15 +78,17 @@ def read_case(records: Records, with_energy: bool = False) -> Case:
 
 
 def _diagnose(whole: Explanation, case: Case, records: Records, briefly: bool, with_service: bool) -> None:
-    waiting = [*pending.explain_pods(case), *queues.explain_queued(case)]
-    idle = read_idle(records)
-    waste, findings = free.divide_free(case, waiting, idle)
-    judged = pools.judge_pools(case, waiting, waste, idle)
+    with ThreadPoolExecutor(1) as reader:  # it mostly decodes Parquet, which another core can do meanwhile
+        reading = None if briefly else reader.submit(read_holdings, records, with_totals=with_service)
+        waiting = [*pending.explain_pods(case), *queues.explain_queued(case)]
+        idle = read_idle(records)
+        waste, findings = free.divide_free(case, waiting, idle)
+        judged = pools.judge_pools(case, waiting, waste, idle)
     whole.pending.extend(waiting)
     whole.pools.extend(judged)
-    if briefly:
+    if reading is None:
         return
-    holdings = read_holdings(records, with_totals=with_service)
+    holdings = reading.result()
     held_waste, held_findings = held.divide_held(case, holdings)
     whole.waste.extend([*waste, *held_waste])
     whole.findings.extend([*findings, *held_findings, *queues.queue_findings(case), *health.risks(case)])

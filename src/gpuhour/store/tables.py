@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 import msgspec
@@ -153,8 +153,17 @@ def read_facts(table: pa.Table, kind: type[_Fact]) -> list[_Fact]:
         if field.name not in table.column_names:
             continue
         decode = None if field.type in _SCALARS else msgspec.json.Decoder(field.type).decode
-        columns[field.name] = shared_values(table[field.name], decode)
-    return [kind(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+        if field.default is not None or table[field.name].null_count < len(table):
+            columns[field.name] = shared_values(table[field.name], decode)
+    if not len(table):
+        return []
+    # Filling copies a column at a time takes a third as long as calling the constructor for each row.
+    found = list(
+        map(kind.__copy__, repeat(kind(**{name: own[0] for name, own in columns.items()}), len(table)))
+    )
+    for name, values in columns.items():
+        deque(map(getattr(kind, name).__set__, found, values), maxlen=0)
+    return found
 
 
 def shared_values(

@@ -1,15 +1,19 @@
 """A pool's figures that take more than a sum."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
+from gpuhour.diagnosis.bodies import once
 from gpuhour.diagnosis.case import Case
 from gpuhour.diagnosis.free.outages import Outages
 from gpuhour.diagnosis.pools.verdicts import ENOUGH_MEASURED
 from gpuhour.ledger.idle import Idle, Use
 from gpuhour.model.cluster import History, Host, held_span
 from gpuhour.model.demand import shares
+from gpuhour.model.facts import Demand
+from gpuhour.model.times import Span
 from gpuhour.placement.room import WHOLE, Floats
 
 
@@ -46,13 +50,21 @@ def peak_gpus(history: History, pool: str) -> float:
     """The most GPUs that were held at once."""
     layouts = {host.name: host.layout for host in history.hosts if host.pool == pool}
     sizes: dict[tuple[int, int], float] = {}
-    changes = [(history.window.start, 0.0)]
+    times, amounts = [history.window.start], [0.0]
+    for node, layout in layouts.items():
+        for demand, span in _held_by_node(history).get(node, ()):
+            if (key := (id(demand), id(layout))) not in sizes:
+                sizes[key] = sum(share.cards for share in shares(demand, layout))
+            times += span
+            amounts += sizes[key], -sizes[key]
+    moments = np.unique(np.clip(times, *history.window), return_inverse=True)[1]
+    return round(float(np.bincount(moments, amounts).cumsum().max()), 6)
+
+
+@once
+def _held_by_node(history: History) -> dict[str | None, list[tuple[Demand, Span]]]:
+    found = defaultdict(list)
     for pod in history.pods:
-        if pod.demand and pod.node in layouts and (span := held_span(pod)):
-            key = id(pod.demand), id(layouts[pod.node])
-            if key not in sizes:
-                sizes[key] = sum(share.cards for share in shares(pod.demand, layouts[pod.node]))
-            start, end = span.within(history.window)
-            changes += (start, sizes[key]), (end, -sizes[key])
-    times, amounts = np.array(changes).T
-    return round(float(np.bincount(np.unique(times, return_inverse=True)[1], amounts).cumsum().max()), 6)
+        if pod.demand and (span := held_span(pod)):
+            found[pod.node].append((pod.demand, span))
+    return found

@@ -131,8 +131,10 @@ class Tally:
 
     def _number_devices(self, sheet: Sheet) -> Ints:
         """By series, and the same on every day."""
-        names = map("{} {}".format, *(sheet.heads[name].to_pylist() for name in ("card", "instance")))
-        return np.array([self._devices.setdefault(name, len(self._devices)) for name in names])
+        heads = sheet.heads.select(["card", "instance"]).take(np.unique(sheet.device, return_index=True)[1])
+        names = map("{} {}".format, *(column.to_pylist() for column in heads.columns))
+        numbers = np.array([self._devices.setdefault(name, len(self._devices)) for name in names])
+        return numbers[sheet.device]
 
     def spans(self, kind: str) -> Intervals:
         """`measured` or `working`, within the time that each pod held its node."""

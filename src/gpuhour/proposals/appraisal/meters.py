@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from operator import add
 
 from gpuhour.model.cluster import Host
 from gpuhour.model.effects import Effect
@@ -22,7 +23,7 @@ class Paid:
     unpriced: float = 0  # of the nodes
 
     def __add__(self, other: "Paid") -> "Paid":
-        return Paid(*(one + two for one, two in zip(astuple(self), astuple(other), strict=True)))
+        return Paid(*map(add, vars(self).values(), vars(other).values()))
 
     def __sub__(self, other: "Paid") -> "Paid":
         return self + other * -1
