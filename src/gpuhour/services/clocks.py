@@ -22,7 +22,9 @@ def of_api_server(kube: KubeClient) -> int:
 
 
 def of_prometheus(prometheus: Prometheus) -> int:
-    return _lead(lambda: prometheus.send("/api/v1/query", {"query": "vector(1)"}))
+    return _lead(
+        lambda: prometheus.send("/api/v1/query", {"query": "vector(1)", "time": str(int(time.time()))})
+    )
 
 
 def _lead(ask: Callable[[], httpx.Response]) -> int:
