@@ -82,11 +82,11 @@ def test_a_kernel_that_never_ends_is_overlapped_and_its_container_still_gets_tur
     assert any(1 < at < turns.STARVED + 1 for at in held[stuck])
 
 
-def test_a_card_is_free_alone_lent_beside_the_idle_and_taken_in_turns_beside_the_busy():
+def test_a_card_is_lent_alone_or_beside_the_idle_and_taken_in_turns_beside_the_busy():
     card = Card()
     first = card.add(20, False)
     card.step(1)
-    assert card.gate(first) is Gate.FREE
+    assert card.gate(first) is Gate.LENT
     second = card.add(5, False)
     card.step(2)
     assert (card.gate(first), card.gate(second)) == (Gate.LENT, Gate.WAIT)
@@ -96,4 +96,4 @@ def test_a_card_is_free_alone_lent_beside_the_idle_and_taken_in_turns_beside_the
     assert Gate.LENT not in (card.gate(first), card.gate(second))
     card.remove(first)
     card.step(4)
-    assert card.gate(second) is Gate.FREE
+    assert card.gate(second) is Gate.LENT

@@ -33,8 +33,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 class Gate(IntEnum):
     WAIT = 0
     TURN = 1  # launch, and report exactly when the work ends
-    LENT = 2  # the neighbours are idle: launch, but keep the queue short enough to hand back
-    FREE = 3  # nobody to share with
+    LENT = 2  # no neighbour is busy: launch, but keep the queue short enough to hand back
 
 
 class Slot(NamedTuple):

@@ -86,7 +86,7 @@ class Card:
             return Gate.WAIT
         if seat.capped or any(one is not seat and self._now - one.active_at < QUIET for one in self.seats):
             return Gate.TURN
-        return Gate.LENT if len(self.seats) > 1 else Gate.FREE
+        return Gate.LENT
 
     def step(self, now: float) -> None:
         """Set each seat's `seen` first."""

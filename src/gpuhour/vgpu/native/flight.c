@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #include "pools.h"
@@ -35,6 +36,7 @@ STAILQ_HEAD(marks, mark);
 _Atomic uint32_t flight_landings, flight_stride = 1;
 
 static _Atomic uint32_t window = 2, wakings;
+static _Atomic uint32_t queued[251]; /* by stream; two that collide count as one */
 static _Atomic uint64_t landed_at, last_gap;
 static _Atomic bool watching, asleep;
 
@@ -51,15 +53,20 @@ static void forked(void) {
     STAILQ_INIT(&recorded);
     STAILQ_INIT(&spare);
     STAILQ_INIT(&watched);
+    memset(queued, 0, sizeof queued);
     watching = asleep = false;
 }
 
 __attribute__((constructor)) static void loaded(void) { pthread_atfork(NULL, NULL, forked); }
 
-/* A kernel may be waiting for a later launch, so the limit doubles for as long as nothing ends. */
-bool flight_full(uint64_t now) {
-    uint64_t stalls = excess(now, landed_at) / greater(STALL, 2 * last_gap);
-    return own->in_flight >= (uint64_t)window << lesser(stalls, 16);
+static _Atomic uint32_t *queued_on(CUstream stream) { return &queued[(uintptr_t)stream % COUNT(queued)]; }
+
+/* A kernel may be waiting for a later launch. So an empty stream always takes one, and the limit grows for
+ * as long as nothing ends. */
+bool flight_full(CUstream stream) {
+    if (own->in_flight < window || !*queued_on(stream)) return false;
+    uint64_t stalls = excess(now_ns(), landed_at) / greater(STALL, 2 * last_gap);
+    return own->in_flight >= window + stalls * lesser(stalls, 8);
 }
 
 static void land(unsigned launches, uint64_t now) {
@@ -97,7 +104,10 @@ static unsigned collect(void) {
             running = DRIVER(cuEventQuery)(mark->event) == NOT_READY;
             if (running && streams < STREAMS) busy[streams++] = mark->stream;
         }
-        if (!running) launches += mark->launches;
+        if (!running) {
+            launches += mark->launches;
+            --*queued_on(mark->stream);
+        }
         STAILQ_INSERT_TAIL(running ? &left : &done, mark, link);
     }
     STAILQ_CONCAT(&watched, &left);
@@ -107,7 +117,7 @@ static unsigned collect(void) {
 
 static void resize(unsigned landed, uint64_t elapsed, uint64_t now) {
     static double recent;
-    bool lent = control->gate == LENT;
+    bool lent = share_gate() == LENT;
     uint64_t span = lent ? QUEUE_WHEN_LENT : QUEUE_IN_TURN;
     recent = recent * span / (span + elapsed) + landed;
     if (landed) {
@@ -120,8 +130,8 @@ static void resize(unsigned landed, uint64_t elapsed, uint64_t now) {
 }
 
 static uint64_t poll_interval(void) {
-    uint32_t gate = control->gate;
-    if (!own->in_flight || (gate >= LENT && !own->waiting)) return MS;
+    enum gate gate = share_gate();
+    if (!own->in_flight || (gate == LENT && !own->waiting)) return MS;
     return gate == WAIT ? 50 * US : 200 * US;
 }
 
@@ -151,7 +161,7 @@ static void *watch(void *unused) {
         land(landed, now);
         before = now;
         /* Time spent waiting for a turn says nothing of the kernels, and leaves the window as it is. */
-        if (!own->in_flight && ((own->waiting && control->gate == WAIT) || excess(now, landed_at) > LINGER)) {
+        if (!own->in_flight && ((own->waiting && share_gate() == WAIT) || excess(now, landed_at) > LINGER)) {
             doze(has_pools);
             before = now_ns();
         } else {
@@ -166,7 +176,7 @@ static void *watch(void *unused) {
 static void at_exit(void) {
     pthread_mutex_lock(&querying);
     exiting = true;
-    window = UINT16_MAX;
+    window = INT32_MAX;
     pthread_mutex_unlock(&querying);
 }
 
@@ -190,7 +200,8 @@ void flight_watch(void) {
     if (asleep && atomic_exchange(&asleep, false)) wake_on(&wakings);
 }
 
-void flight_begin(unsigned launches) {
+void flight_begin(CUstream stream, unsigned launches) {
+    ++*queued_on(stream);
     pthread_mutex_lock(&lock);
     if (!own->in_flight) own->seen_ns = landed_at = counted_to = now_ns();
     own->in_flight += launches;
@@ -223,7 +234,9 @@ void flight_follow(bool launched, CUstream stream, unsigned launches) {
         STAILQ_INSERT_TAIL(follows ? &recorded : &spare, mark, link);
         pthread_mutex_unlock(&lock);
     }
-    if (!follows) land(launches, now_ns());
+    if (follows) return;
+    --*queued_on(stream);
+    land(launches, now_ns());
 }
 
 void flight_pause(void) { pthread_mutex_lock(&querying); }
@@ -234,6 +247,7 @@ static unsigned forget(struct marks *marks, CUcontext context) {
     for (struct mark *mark; (mark = STAILQ_FIRST(marks));) {
         STAILQ_REMOVE_HEAD(marks, link);
         if (mark->context == context) {
+            if (marks != &spare) --*queued_on(mark->stream);
             launches += mark->launches;
             free(mark);
         } else {

@@ -5,10 +5,10 @@
 extern _Atomic uint32_t flight_landings; /* a futex, changed when work ends while a thread waits */
 extern _Atomic uint32_t flight_stride;   /* on a lent card, one launch in this many is followed */
 
-bool flight_full(uint64_t now);
+bool flight_full(CUstream stream);
 
 /* Call one before a launch, and the other after it from the same thread. */
-void flight_begin(unsigned launches);
+void flight_begin(CUstream stream, unsigned launches);
 void flight_follow(bool launched, CUstream stream, unsigned launches);
 
 /* Starts the watcher, which also keeps the charges of pools up to date. */

@@ -5,7 +5,7 @@
 
 enum { PAGES_VERSION = 1, SLOTS = 256 };
 enum { MEMORY_ONLY = 0 };
-enum gate { WAIT, TURN, LENT, FREE };
+enum gate { WAIT, TURN, LENT };
 
 struct control {
     char magic[4];

@@ -112,6 +112,11 @@ bool daemon_alive(uint64_t now) {
     return beat && excess(now, beat) < SILENCE && excess(beat, now) < SILENCE;
 }
 
+enum gate share_gate(void) {
+    enum gate gate = control->gate;
+    return gate == LENT || daemon_alive(now_ns()) ? gate : LENT;
+}
+
 void daemon_ring(void) {
     if (write(bell, "", 1) < 0) return; /* the daemon also looks by itself, only later */
 }

@@ -14,4 +14,8 @@ bool share_join(void);
 
 bool share_slot_lives(unsigned index);
 bool daemon_alive(uint64_t now);
+
+/* Without a daemon the card is lent to everyone. Queues stay short, so that turns can begin again at once. */
+enum gate share_gate(void);
+
 void daemon_ring(void);
