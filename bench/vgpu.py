@@ -20,6 +20,7 @@ BATCH, BATCHES = 20_000, 25
 WALL, THREAD, PROCESS = range(3)
 WINDOW = 0.2  # a container has its share from the moment that opens this long a stretch in which it does
 STEP = 0.001
+WORKING = 0.7  # a share that has not come by its last window shows as inf
 # The percentage that comes back, its neighbour's, and how the neighbour works.
 RETURNS = (
     (20, 5, "kernels", 1),
@@ -57,7 +58,7 @@ def launch_costs(rig):
 
 def delays(container, woke, percent):
     """Milliseconds until its first work runs, and until it has its share."""
-    moments = [woke + index * STEP for index in range(round(0.5 / STEP))]
+    moments = [woke + index * STEP for index in range(round((WORKING - WINDOW) / STEP))]
     first = next((at for at in moments if container.busy(woke, at + STEP)), float("inf"))
     later = (at for at in moments if at >= first)
     share = next(
@@ -79,7 +80,7 @@ def returns(rig, rounds):
     for _ in range(rounds):
         time.sleep(0.4 + chance.random() / 10)  # long enough for the idle share to be lent out
         woke = [client("work", "kernels", MS) for _, _, client, _, _ in cases]
-        time.sleep(0.5)
+        time.sleep(WORKING)
         for _, _, client, _, _ in cases:
             client("rest")
         for (_, container, _, percent, found), at in zip(cases, woke, strict=True):

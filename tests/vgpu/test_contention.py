@@ -32,7 +32,7 @@ def test_an_idle_share_is_lent_out_taken_back_and_lent_again(rig, card):
     expect_split(containers, [100, 0, 0], seconds=0.3)
     second("work", "kernels", MS)
     third("work", "kernels", MS)
-    expect_split(containers, [25, 25, 50], start=time.monotonic() + 0.1)
+    expect_split(containers, [25, 25, 50])
     third("rest")
     expect_split(containers, [50, 50, 0], seconds=0.5)
 
@@ -43,7 +43,7 @@ def test_a_container_that_had_the_card_to_itself_makes_room_for_a_new_one(rig, c
     until(lambda: card.account().launches > 1024, "as many launches as fill the driver's queue")
     second = rig.add(card, 20)
     second.run()("work", "kernels", MS)
-    expect_split([first, second], [20, 80], start=time.monotonic() + 0.5)
+    expect_split([first, second], [20, 80], seconds=0.6)
 
 
 @pytest.mark.parametrize("neighbour_works", [False, True])

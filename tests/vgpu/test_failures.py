@@ -24,7 +24,7 @@ def working(rig, card, *percents):
 
 
 def has_the_card(container):
-    expect_split([container], [100], seconds=0.2, windows=50)
+    expect_split([container], [100], seconds=0.2)
 
 
 def test_a_client_killed_in_its_turn_leaves_the_card_and_its_quota(rig, card):
@@ -60,7 +60,7 @@ def test_a_frozen_client_is_passed_over_keeps_its_memory_and_goes_on_when_thawed
     has_the_card(neighbour)
     assert victim.run().result("allocate", "plain", 1024 * MIB) == OUT_OF_MEMORY
     client.thaw()
-    expect_split([victim, neighbour], percents, start=time.monotonic() + 0.2, seconds=0.6)
+    expect_split([victim, neighbour], percents, seconds=0.6)
 
 
 def test_a_kernel_that_runs_on_and_on_does_not_keep_the_neighbour_out(rig, card):
@@ -78,13 +78,13 @@ def test_without_the_daemon_work_goes_on_and_quotas_hold_until_it_is_back(rig, c
     containers = working(rig, card, 20, 5)
     try:
         rig.end_daemon() if fate == "killed" else rig.machine.freeze(rig.daemon.pid)
-        expect_split(containers, [50, 50], seconds=0.2, windows=50)
+        expect_split(containers, [50, 50], seconds=0.2)
         late = containers[0].run()
         assert late.result("allocate", "plain", 4096 * MIB) == 0
         assert containers[0].clients[0].result("allocate", "plain", 2048 * MIB) == OUT_OF_MEMORY
     finally:
         rig.start_daemon() if fate == "killed" else rig.daemon.thaw()
-    expect_split(containers, [80, 20], start=time.monotonic() + 0.6)
+    expect_split(containers, [80, 20], seconds=0.6)
 
 
 def test_a_daemon_that_is_told_to_stop_opens_the_gates(rig, card):

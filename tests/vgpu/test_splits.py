@@ -17,7 +17,7 @@ def side_by_side(rig, table):
 
     def judge(name, seconds):
         percents = [load.gets for load in table[name][1]]
-        expect_split(running[name], percents, start=start, seconds=seconds, windows=5)
+        expect_split(running[name], percents, start=start, seconds=seconds, windows=5, step=seconds)
         assert running[name][0].card.account().misuses == 0
 
     yield judge
