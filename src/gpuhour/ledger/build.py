@@ -81,6 +81,7 @@ def build_day(
                     columns[prefix + measured][:count] * activity.utilisation
                 )
 
+    del readings, pieces  # writing is the other step that takes much memory
     slot = columns.pop("slot")
     table = pa.table({"period": slots.period[slot], **columns})
     if held is not None:

@@ -92,7 +92,7 @@ def read_claims(
     pod, stretch, start, end, spread = _placed(pods, fleet, names, origin)
     demands = pods["demand"].combine_chunks().dictionary_encode()
     texts = demands.dictionary.to_pylist()
-    homeless = np.setdiff1d(np.arange(len(pods)), pod)
+    homeless = np.flatnonzero(np.bincount(pod, minlength=len(pods)) == 0)
     asking = np.array([bool(_shares(text, Layout())) for text in texts], bool)[
         demands.indices.to_numpy()[homeless]
     ]

@@ -46,6 +46,7 @@ def write(
     summed = keyed.group_by(["period", "state", "place", "owner"], use_threads=False).aggregate(
         [(name, "sum") for name in entries.AMOUNTS]
     )
+    del keyed
     summary = {
         **{name: summed[name] for name in ("period", "state")},
         **{name: summed[name + "_sum"] for name in entries.AMOUNTS},
@@ -63,6 +64,7 @@ def write(
         pq.write_table(
             table.cast(pa.schema(field.with_nullable(False) for field in table.schema)),  # a third faster
             folder / name,
+            row_group_size=max(1, len(table)),  # each group would repeat the name of every pod
             use_dictionary=texts,
             dictionary_pagesize_limit=2**26,
             write_statistics=False,

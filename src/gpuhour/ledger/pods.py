@@ -95,7 +95,7 @@ class Pods:
 def read_pods(plan: Plan, paths: dict[File, Path], settings: Settings) -> Pods | None:
     if not plan.pods:
         return None
-    with sql.session(threads=1) as database:
+    with _database(plan, paths, threads=1) as database:
         keys = _load(database, plan, paths, settings, _COSTED)
         # A query that gives Arrow is planned twice, and planning this one is most of a small day's work.
         database.execute(f"CREATE TEMP TABLE owned AS {_owned(plan, settings, keys)}")
@@ -112,11 +112,15 @@ def read_pods(plan: Plan, paths: dict[File, Path], settings: Settings) -> Pods |
 
 def read_whole_pods(plan: Plan, paths: dict[File, Path], settings: Settings, condition: str) -> pa.Table:
     """Every field of the pods that meet the condition, and their owners."""
-    # Only a database that is closed gives all its memory back.
-    with sql.connect() if _are_many(plan, paths) else sql.session() as database:
+    with _database(plan, paths) as database:
         keys = _load(database, plan, paths, settings, _WHOLE)
         columns = ", ".join(Pod.__struct_fields__)
         return database.sql(owners.with_owners(columns, condition, settings, keys)).to_arrow_table()
+
+
+def _database(plan: Plan, paths: dict[File, Path], threads: int | None = None) -> duckdb.DuckDBPyConnection:
+    """Only a database that is closed gives all its memory back."""
+    return sql.connect(threads) if _are_many(plan, paths) else sql.session(threads)
 
 
 def _are_many(plan: Plan, paths: dict[File, Path]) -> bool:
