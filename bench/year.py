@@ -92,7 +92,10 @@ def usage(*folders):
 
 def show_disk(name, data):
     facts = usage(data / "facts", data / "indexes")
-    print(f"  {name:<36}{facts}   {usage(data / 'manifests', data / 'spare')}   {usage(data / 'cache')}")
+    print(
+        f"  {name:<36}{facts}   {usage(data / 'manifests', data / 'spare')}   {usage(data / 'cache')}",
+        flush=True,
+    )
 
 
 def compact(data, keep_months=None):
@@ -112,45 +115,42 @@ def figures(data, days):
 
 def run(folder, gpus, pushes):
     agent, data, first = Agent(gpus), folder / "year", folder / "first"
+    print(
+        f"Simulated: {DAYS} days of {gpus:,} GPUs and {len(agent.lanes):,} pods, then pushes by the minute."
+    )
     agent.write_days(first, [END // DAY - 1])
     agent.write_days(data, Span(START, END).days())
     many = many_clusters(data, folder / "many")
-    commits = {}
 
     def time_pushes(name, place, turn):
         cost = agent.push(place, range(turn * pushes, (turn + 1) * pushes))
-        commits[name] = cost, max(place.glob("manifests/*")).stat().st_size / 1000
+        size = max(place.glob("manifests/*")).stat().st_size / 1000
+        print(f"  {name:<36}{cost:8.0f}{size:15,.1f}", flush=True)
 
+    print(f"\n  {'One push':<36}{'CPU, ms':>8}{'Manifest, kB':>15}")
     time_pushes("Baseline: the second day", first, 0)
     time_pushes("After a year", data, 0)
-    time_pushes(f"{CLUSTERS} clusters, after a year", many, 0)
-    reporting.build_ledger(open_context(str(data)))
-    year, quarter = figures(data, DAYS), figures(data, 90)
-
-    print(
-        f"Simulated: {DAYS} days of {gpus:,} GPUs and {len(agent.lanes):,} pods, then pushes by the minute.\n"
-    )
-    print(f"  {'On disk':<36}{'Facts':>24}{'Manifests':>27}{'Cache, as in a hub':>27}")
-    show_disk(f"A year and {pushes} pushes", data)
+    plain = shutil.copytree(data, folder / "plain", copy_function=os.link)
     seconds = compact(data)
-    Workspace(str(many)).index_files()
     time_pushes("After a year, compacted", data, 1)
+    time_pushes(f"{CLUSTERS} clusters, after a year", many, 0)
+    Workspace(str(many)).index_files()
     time_pushes(f"{CLUSTERS} clusters, compacted", many, 1)
-    compact(data)
-    show_disk(f"Compacted, after {pushes} more", data)
-    report, _, _ = measure("-m", "gpuhour", "report", "--data", str(data), "--by", "team,month")
-    shutil.rmtree(data / "cache")
-    assert figures(data, DAYS).rows == year.rows
+    print(f"  The first compaction took {seconds:.1f} s of CPU.", flush=True)
+
+    print(f"\n  {'On disk':<36}{'Facts':>24}{'Manifests':>27}{'Cache':>27}")
+    year, quarter = figures(plain, DAYS), figures(plain, 90)
+    show_disk(f"A year and {pushes} pushes, reported", plain)
     reporting.build_ledger(open_context(str(data)))
+    compact(data)
+    show_disk(f"{pushes} more, compacted, as in a hub", data)
+    assert figures(data, DAYS).rows == year.rows
+    report, _, _ = measure("-m", "gpuhour", "report", "--data", str(data), "--by", "team,month")
     compact(data, KEPT_MONTHS)
     show_disk(f"With keep_months: {KEPT_MONTHS}", data)
     shutil.rmtree(data / "cache")
     assert figures(data, 90).rows == quarter.rows
-
-    print(f"\n  {'One push':<36}{'CPU, ms':>8}{'Manifest, kB':>15}")
-    for name, (cost, size) in commits.items():
-        print(f"  {name:<36}{cost:8.0f}{size:15,.1f}")
-    print(f"\n  The first compaction took {seconds:.1f} s of CPU, and a report of the year {report:.1f} s.")
+    print(f"  A report of the year takes {report:.1f} s from the cache.")
     print("  Rebuilt, the year is the same after compaction, and the last 90 days after retention.")
 
 
