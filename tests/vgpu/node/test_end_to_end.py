@@ -4,6 +4,7 @@ The tests are one story, in order, on one cluster.
 """
 
 import json
+import re
 import sys
 from contextlib import ExitStack
 
@@ -65,28 +66,8 @@ def test_a_program_meets_its_quota_on_that_card(site):
     large = site.running("large")
     assert site.exec(large, f"{WORKLOAD} fill") == FULL
     assert [card.uuid for card in site.gpus.cards if card.account().peak_bytes] == [card_of(large)]
-
-
-def test_smi_and_the_metrics_show_each_containers_use(site):
-    large, small, node = site.running("large"), site.running("small"), site.running("node")
-    for pod in (large, small):
+    for pod in (large, site.running("small")):  # they compute for the rest of the story
         site.exec(pod, f"{WORKLOAD} spin >/dev/null 2>&1 &")
-
-    def both_busy():
-        flags = ["vgpu", "smi", f"--kubeconfig={site.cluster.kubeconfig}", "--format=json"]
-        found = json.loads(CliRunner().invoke(app, flags, catch_exceptions=False).stdout)
-        one, two = found["nodes"][0]["containers"]
-        first, second = one["compute_use"] or 0, two["compute_use"] or 0
-        return first + second > 0.5 and 0.75 < first / (first + second) < 0.85 and (one, two)
-
-    one, two = site.cluster.wait_for(both_busy, "both to borrow, in proportion")
-    assert (one["pod"], one["uuid"], one["policy"]) == (large["metadata"]["name"], card_of(large), 6)
-    assert (two["compute_request"], two["memory_quota_bytes"], two["processes"]) == (0.05, 2 << 30, 1)
-    assert 1 << 30 < two["memory_used_bytes"] < 2 << 30
-    metrics = httpx2.get(served(node, "metrics")).text
-    assert metrics.count(f"\n{vgpu.USE_METRIC}{{") == 2
-    on_the_node = site.exec(node, f"{sys.executable} -m gpuhour vgpu smi")
-    assert f"default/{small['metadata']['name']}/main" in on_the_node
 
 
 def test_memory_only_pods_keep_off_the_burst_card_and_the_switch_holds(site):
@@ -102,6 +83,26 @@ def test_memory_only_pods_keep_off_the_burst_card_and_the_switch_holds(site):
     with pytest.raises(httpx2.HTTPStatusError, match="large"):
         site.control.turn(False)
     site.undeploy("crowded-out")
+
+
+def test_smi_and_the_metrics_show_each_containers_use(site):
+    large, small, node = site.running("large"), site.running("small"), site.running("node")
+
+    def both_busy():
+        flags = ["vgpu", "smi", f"--kubeconfig={site.cluster.kubeconfig}", "--format=json"]
+        found = json.loads(CliRunner().invoke(app, flags, catch_exceptions=False).stdout)
+        one, two = (each for each in found["nodes"][0]["containers"] if each["compute_request"])
+        first, second = one["compute_use"] or 0, two["compute_use"] or 0
+        return first + second > 0.5 and 0.75 < first / (first + second) < 0.85 and (one, two)
+
+    one, two = site.cluster.wait_for(both_busy, "both to borrow, in proportion")
+    assert (one["pod"], one["uuid"], one["policy"]) == (large["metadata"]["name"], card_of(large), 6)
+    assert (two["compute_request"], two["memory_quota_bytes"], two["processes"]) == (0.05, 2 << 30, 1)
+    assert 1 << 30 < two["memory_used_bytes"] < 2 << 30
+    metrics = httpx2.get(served(node, "metrics")).text
+    assert len(re.findall(f'^{vgpu.USE_METRIC}.*policy="6"', metrics, re.MULTILINE)) == 2
+    on_the_node = site.exec(node, f"{sys.executable} -m gpuhour vgpu smi")
+    assert f"default/{small['metadata']['name']}/main" in on_the_node
 
 
 def test_the_plugin_is_upgraded_and_the_kubelet_restarted_under_running_containers(site):
