@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ import uvicorn
 
 from gpuhour.hub.app import create_app, open_hub
 from gpuhour.hub.config import Config
+from gpuhour.hub.showing import compile_templates
 from gpuhour.model.errors import BadInput
 from gpuhour.model.urls import is_loopback
 from gpuhour.services import credentials
@@ -82,4 +84,5 @@ def serve(
     # while a bundle is being read. At the usual 5 ms, those waits are most of its time.
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # or each full collection stops every page to walk all the modules again
+    threading.Thread(target=compile_templates, name="templates", daemon=True).start()
     uvicorn.Server(settings).run([listener])

@@ -109,6 +109,12 @@ def _menu(caller: Caller | None) -> dict[str, list[Link]]:
     return {group: shown for group, links in MENU.items() if (shown := list(filter(allowed, links)))}
 
 
+def compile_templates() -> None:
+    """Or the first visitors of each page would all do it, at once."""
+    for name in _templates().list_templates(extensions=["html"]):
+        _templates().get_template(name)
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(

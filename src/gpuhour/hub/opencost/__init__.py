@@ -49,7 +49,7 @@ def allocation(
         raise BadInput("shareIdle needs every holder of a GPU, so it takes no limit to namespaces or teams.")
     places = ("cluster", "node") if idle_by_node else ("cluster",)
     by = tuple(dict.fromkeys([*places, "namespace", *aggregates.dimensions(grouping)]))
-    rows, reports = _rows(hub.results, caller.scope, Request(by=by, where=where), steps)
+    rows, reports = _rows(hub.results, caller.scope, Request(by=by, where=where, with_present=False), steps)
     # An empty step has no prices, and so no currency of its own.
     currencies = {report.currency for report in reports if report.total.cost is not None}
     if len(currencies) > 1:

@@ -25,6 +25,8 @@ HUGE_BYTES = 16 * 2**20  # with more, advice or a new ledger takes longer than e
 _MANY_FILES = 1000
 EXPLANATION, PROPOSALS = Call(work.explanation, (Request(),)), Call(work.proposals, (Request(),))
 _LEDGER = Call(work.ledger)
+# Plans the days and opens their files in this process too, which would otherwise fall to the first page.
+_OPENING = Call(work.report, (Request(by=("team",)), None))
 _LONGEST_LIFE = HOUR  # with no commit at all, since results say how old their data is
 _FRESH_LIFE = 60
 _REMOTE_LOOK_SECONDS = 1
@@ -177,6 +179,8 @@ class Editions:
                     raise failure  # the older figures are better than none
                 if not outcome.error:
                     edition.put(call, outcome, carried.get(call, 0))
+            if not (self._small or failure):
+                attempt(_OPENING, edition.context)
         edition.filled = not failure
         with self._lock:
             if self._ledger is shown:
