@@ -22,6 +22,5 @@ kind: ServiceAccount
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 ---
 {{ include "vgpu.role" (dict "root" . "part" "node" "clusterWide" true) }}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}

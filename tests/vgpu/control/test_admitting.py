@@ -2,14 +2,17 @@
 
 import json
 import random
+import ssl
 
+import httpx2
 import pytest
 
 from gpuhour.model.errors import BadInput
 from gpuhour.model.vgpu import CORES, GATE, MEMORY, Policy
 from gpuhour.vgpu.control.admitting import OTHER_LABEL, VISIBLE, admit, mark_other
 from gpuhour.vgpu.control.requests import read_request
-from gpuhour.vgpu.control.webhook import Reviewer
+from gpuhour.vgpu.control.webhook import Reviewer, serving
+from tests.lab import certificates, network
 from tests.vgpu.control.installed import NAMESPACE, pod
 from tests.vgpu.control.world import World, admitted, patched
 
@@ -145,3 +148,22 @@ def test_a_malformed_review_is_answered_or_refused_and_never_crashes():
             except BadInput:
                 answers.append(None)
     assert set(answers) == {True, False, None}
+
+
+def test_the_server_takes_a_renewed_certificate_and_refuses_what_is_no_review(tmp_path):
+    def renew():
+        files = certificates.issue(tmp_path)
+        files.cert.replace(tmp_path / "tls.crt")
+        files.key.replace(tmp_path / "tls.key")
+        trusted = ssl.create_default_context(cafile=files.ca)
+        return httpx2.Client(base_url=f"https://{network.LOOPBACK}:{port}", verify=trusted, trust_env=False)
+
+    [port], reviewer = network.free_ports(1), Reviewer(World().api, NAMESPACE, lambda: False)
+    with pytest.raises(BadInput, match=r"tls\.crt and tls\.key"), serving(port, tmp_path, reviewer):
+        pass
+    review = {"request": {"uid": "u", "object": pod("p")}}
+    with renew() as old, serving(port, tmp_path, reviewer):
+        assert old.post("/pods?timeout=10s", json=review).json()["response"]["allowed"]
+        with renew() as new:
+            assert new.post("/pods", json=review).json()["response"]["uid"] == "u"
+            assert [new.post(path).status_code for path in ("/pods", "/other")] == [400, 404]

@@ -12,7 +12,6 @@ from typer.main import get_command
 from gpuhour.cli.commands import app
 from gpuhour.placement.virtual import OTHER_PLUGINS
 from gpuhour.vgpu.control import running
-from tests.builders import refusal, run
 from tests.deploy.test_chart import ODD, grants, named
 from tests.lab import helm, network
 from tests.lab.programs import REPO
@@ -107,11 +106,11 @@ def test_the_manual_has_every_value_and_event():
 def test_install_upgrade_and_uninstall(cluster, tmp_path):
     def release(*arguments, **values):
         own = (f"--kubeconfig={cluster.kubeconfig}", f"--namespace={NAMESPACE}")
-        return helm.run(*arguments, *own, values=values)
+        quick = () if "uninstall" in arguments else ("--disable-openapi-validation",)  # the server validates
+        return helm.run(*arguments, *own, *quick, values=values)
 
     it, secret = Installed(cluster, tmp_path), f"/api/v1/namespaces/{NAMESPACE}/secrets/gpuhour-vgpu-tls"
     cluster.add_namespace(NAMESPACE)
-    assert "no ConfigMap" in refusal(run("vgpu", "burst", "on", "--kubeconfig", cluster.kubeconfig))
     try:
         assert "experimental" in release("install", "vgpu", CHART)
         first = cluster.get(secret)["data"]

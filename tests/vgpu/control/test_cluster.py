@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
+import yaml
 
-from gpuhour.kube.client import Forbidden
-from gpuhour.kube.write import Writer
 from gpuhour.model.vgpu import BURST_LABEL, CARD, CARDS, GATE, NODE, POLICY
-from gpuhour.vgpu.control.tenants import PODS
 from tests.builders import refusal, run
 from tests.lab import network
 from tests.lab.api import Api
+from tests.test_docs import example
 from tests.vgpu.control.installed import NAMESPACE, SWITCH_PATH, deployment, installed, pod
 from tests.vgpu.control.world import judge
 
@@ -114,6 +113,35 @@ def test_two_deployments_share_a_card_and_hold_the_switch(it):
     assert "on while these run under policy 1: default/Pod/unlabelled" in refused(it.turn, True)
 
 
+def test_the_manuals_workload_and_a_wrong_namespace(it):
+    it.add_node("a")
+    it.plane.create(yaml.safe_load(example("vgpu-installing.md", "yaml")))
+    assert card(it.plane.run_pods("default", 1)[0]) == "GPU-a-0"
+    wrong = run("vgpu", "burst", "on", "--namespace=default", "--kubeconfig", it.plane.kubeconfig)
+    assert "no ConfigMap gpuhour-vgpu in the namespace 'default'" in refusal(wrong)
+
+
+def test_a_pod_keeps_volcano_once_its_api_is_served(it):
+    def scheduler():
+        return it.rehearse(pod("p", schedulerName="volcano")).json()["spec"]["schedulerName"]
+
+    assert scheduler() == "default-scheduler"
+    version = {"name": "v1beta1", "served": True, "storage": True}
+    spec = {
+        "group": "scheduling.volcano.sh",
+        "scope": "Cluster",
+        "names": {"plural": "queues", "kind": "Queue"},
+        "versions": [version | {"schema": {"openAPIV3Schema": {"type": "object"}}}],
+    }
+    kind, name = "CustomResourceDefinition", "queues.scheduling.volcano.sh"
+    it.plane.create(
+        {"apiVersion": "apiextensions.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+    )
+    it.plane.wait_for(lambda: scheduler() == "volcano", "Volcano")
+    it.plane.delete(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")
+    it.plane.wait_for(lambda: scheduler() == "default-scheduler", "no Volcano")
+
+
 def test_the_pin_narrows_the_pods_own_affinity(it):
     for name in "abc":
         it.add_node(name, labels={"zone": name}, capacity={"cpu": 1 if name == "b" else 8})
@@ -179,9 +207,11 @@ def test_the_accounts_can_do_no_more_than_their_jobs(it):
     it.add_node("a")
     it.add_node("b")
     plane.create(pod("other", 0, nodeName="a"))
-    with it.client()._http as http, pytest.raises(Forbidden, match="may only pin"):
-        assert http.get(f"{plane.url}/api/v1/namespaces/{NAMESPACE}/secrets").status_code == 403
-        Writer(it.client()).patch(PODS, "other", {"metadata": {"labels": {"a": "b"}}}, "default")
+    control = Api(plane.url, plane.ca_file, plane.token(NAMESPACE, "gpuhour-vgpu-control"))
+    with control.http:
+        assert "forbidden" in refused(control.get, f"/api/v1/namespaces/{NAMESPACE}/secrets")
+        change = {"metadata": {"labels": {"a": "b"}}}
+        assert "may only pin" in refused(control.patch, f"{IN_DEFAULT}/other", change)
 
     own = pod("plugin", 0, nodeName="a", serviceAccountName="gpuhour-vgpu-node")
     own["metadata"]["namespace"] = NAMESPACE

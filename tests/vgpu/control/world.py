@@ -97,8 +97,7 @@ class World:
     def place(self, *pods):
         """The card of each pod that has one, after adding these."""
         self.add(*pods)
-        while self.controller.run_pass():
-            pass
+        assert not all(self.controller.run_pass() for _ in range(5)), "it never comes to rest"
         judge(self.api.items(NODES), self.api.items(PODS))
         noted = {
             one["metadata"]["name"]: one["metadata"].get("annotations", {}) for one in self.api.items(PODS)

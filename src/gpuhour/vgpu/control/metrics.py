@@ -10,6 +10,7 @@ from gpuhour.vgpu.control.controller import Controller
 from gpuhour.vgpu.control.webhook import Reviewer
 
 _PREFIX = "gpuhour_vgpu_control_"
+_Counts = Mapping[tuple[str, ...], int]
 
 
 class Metrics(Collector):
@@ -27,9 +28,9 @@ class Metrics(Collector):
         own = self._controller
         yield _gauge("leader", "1 on the replica that leads.", self._leads())
         yield _counter("admissions", "The webhook's answers.", "hook answer", dict(self._reviewer.counts))
-        placed = {(f"{policy:d}",): count for policy, count in dict(own.placed).items()}
+        placed: _Counts = {(f"{policy:d}",): count for policy, count in dict(own.placed).items()}
         yield _counter("placements", "Pods given a card.", "policy", placed)
-        events = {(reason,): count for reason, count in dict(own.events.counts).items()}
+        events: _Counts = {(reason,): count for reason, count in dict(own.events.counts).items()}
         yield _counter("events", "Events, by reason.", "reason", events)
         if self._leads() and own.passed:
             yield _gauge("last_pass_timestamp_seconds", "When the last whole pass ended.", own.passed)
@@ -45,7 +46,7 @@ def _gauge(name: str, text: str, value: float) -> Metric:
     return GaugeMetricFamily(_PREFIX + name, text, float(value))
 
 
-def _counter(name: str, text: str, labels: str, counts: Mapping[tuple[str, ...], int]) -> Metric:
+def _counter(name: str, text: str, labels: str, counts: _Counts) -> Metric:
     family = CounterMetricFamily(_PREFIX + name, text, labels=labels.split())
     for key, count in sorted(counts.items()):
         family.add_metric(key, count)
