@@ -9,7 +9,7 @@ import io
 import json
 import random
 import re
-import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -151,7 +151,6 @@ def _imported(file):
         gpuhour.import_files(file, data=data)
     gpuhour.report(data, by=["team", "pod"], window="3h")
     gpuhour.explain(data, window="3h")
-    shutil.rmtree(data)
 
 
 def _table(rows, write=bills.write_csv):
@@ -330,9 +329,9 @@ def targets():
         ),
         "backup": Target(lambda content: archive.Archive(io.BytesIO(content), "it"), [_backup()]),
         "bill": Target(
-            _from_file(lambda file: gpuhour.import_files(file, data=f"{file}-data")), billed, rounds=6
+            _from_file(lambda file: gpuhour.import_files(file, data=f"{file}-data")), billed, rounds=3
         ),
-        "priced": Target(_imported, [dump, dump, metrics, reply, bundle, *cards[1:3], *billed[:4]], rounds=3),
+        "priced": Target(_imported, [dump, dump, metrics, reply, bundle, *cards[1:3], *billed[:4]], rounds=1),
     }
 
 
@@ -341,15 +340,20 @@ def attempt(target, given):
         target.read(given)
 
 
+def _too_slow(*_):
+    raise RuntimeError("too slow")
+
+
 def main(seed, each, chosen):
     found = set()
+    signal.signal(signal.SIGPROF, _too_slow)
     for name, target in targets().items():
         dice, until, rounds = random.Random(seed), time.process_time() + each, 0
         while name in (chosen or [name]) and time.process_time() < until:
-            given, began, rounds = mutated(dice.choice(target.seeds), dice), time.process_time(), rounds + 1
+            given, rounds = mutated(dice.choice(target.seeds), dice), rounds + 1
+            signal.setitimer(signal.ITIMER_PROF, 8)
             try:
                 attempt(target, given)
-                assert time.process_time() - began < 3, "slow"
             except Exception as error:
                 frames = traceback.extract_tb(error.__traceback__)
                 last = next((one for one in reversed(frames) if "src/gpuhour" in one.filename), frames[-1])

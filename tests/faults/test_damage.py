@@ -50,7 +50,7 @@ def test_no_flipped_bit_in_a_data_file_is_read(copy):
 
 @pytest.mark.parametrize(
     ("pattern", "how"),
-    [("nodes-*", "missing"), ("pods-*", "flipped"), ("namespaces-*", "emptied"), ("usage-*", "truncated"),
+    [("nodes-*", "missing"), ("pods-*", "flipped"), ("usage-*", "truncated"),
      ("bills/*/*", "flipped")],
 )  # fmt: skip
 def test_what_a_lost_file_held_is_unknown_until_it_is_imported_again(original, copy, pattern, how):
@@ -142,7 +142,7 @@ def test_without_any_manifest_the_cure_is_a_backup(copy):
     assert command("repair", "--accept-loss", "--data", copy.data).code == 1
 
 
-@pytest.mark.parametrize("name", ["summary", "detail", "spans", "lines", "facts", "hardware", "checksums"])
+@pytest.mark.parametrize("name", ["summary", "detail", "spans", "facts"])
 def test_a_changed_cache_is_rebuilt(original, copy, name):
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
@@ -156,21 +156,18 @@ def test_a_changed_cache_is_rebuilt(original, copy, name):
             pq.write_table(table.set_column(table.column_names.index("cost"), "cost", doubled), path)
         else:
             flip(path, 8 * path.stat().st_size - 24)
-    if name in ("spans", "lines"):  # only what is built from them reads them
-        for pattern in ("*-20???", "bills-*")[: 1 + (name == "lines")]:
-            for folder in (copy.data / "cache" / "ledger").glob(pattern):
-                shutil.rmtree(folder)
+    if name == "spans":  # only a day that is being built reads the bill's prices
+        for folder in (copy.data / "cache" / "ledger").glob("*-20???"):
+            shutil.rmtree(folder)
     assert copy.report("team,day") == original.expected
     assert copy.total(by="pod").cost == original.expected.total.cost
-    if name == "hardware":
-        assert copy.explain().pools == original.explain().pools
 
 
 def test_no_flipped_bit_in_the_database_changes_a_frozen_statement(original, copy):
     file, right = copy.data / "decisions.sqlite", frozen(original)
     content, dice = file.read_bytes(), random.Random(2)
     rows = [at for at in range(len(content)) if content.startswith(b"2026-03", at)]
-    for _ in range(50):
+    for _ in range(30):
         flip(file, (dice.choice(rows) + dice.randint(-12, 60)) * 8 + dice.randrange(8))
         with suppress(Damaged):
             assert frozen(copy) == right

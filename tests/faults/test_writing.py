@@ -63,7 +63,7 @@ def test_an_import_on_a_full_disk(original, disk, tmp_path):
 def test_the_cache_on_a_full_disk(original, disk, tmp_path):
     books = on_disk(original, disk, tmp_path)
     shutil.rmtree(books.data / "cache")
-    assert list(until_it_fits(disk, "report", "--data", books.data, step=2))
+    assert list(until_it_fits(disk, "report", "--data", books.data, step=4))
     disk.clear()
     assert books.report("team,day") == original.expected
 

@@ -143,7 +143,7 @@ def _mig_config(dossier: Dossier, operator: Operator, named: str, theirs: bool) 
     """As it is now. A new file replaces the Operator's own, so it has to define every name that nodes use."""
     maps = dossier.case.state.of_kind("ConfigMap")
     stored = next((one for one in maps if one.name == (named or _STOCK_MAP)), None)
-    config = None
+    config: Any = None
     with suppress(BadInput, ValueError):
         [config] = read_yaml(str(stored.get("data", {}).get(_MIG_KEY, "")), named, False) if stored else []
     if not (isinstance(config, dict) and isinstance(config.get("mig-configs"), dict)):
