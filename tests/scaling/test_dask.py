@@ -171,6 +171,11 @@ def test_a_bad_bill_gets_the_local_message_and_nothing_is_committed(scheduler, t
     assert not context.workspace.manifest().bills
 
 
+def test_a_fault_on_a_worker_is_not_blamed_on_the_scheduler(scheduler, tmp_path):
+    with pytest.raises(Unavailable, match=r"A Dask worker failed \(FileNotFoundError"):
+        list(scheduler.map(open, [str(tmp_path / "missing")]))
+
+
 def test_only_a_few_tasks_are_ever_under_way(scheduler, lab):
     lab.wait_for_workers()
     numbers = iter(range(100))
@@ -239,7 +244,7 @@ def test_tls_without_certificates_names_the_settings(lab):
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.delitem(sys.modules, "gpuhour.store.scheduler")
-    with pytest.raises(BadInput, match=r"needs the dask extra: pip install"):
+    with pytest.raises(BadInput, match=r"needs the dask extra.*pip install"):
         __import__("gpuhour.store.scheduler")
 
 

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuhour.model.errors import BadInput, GpuhourError, Unavailable, excerpt
+from gpuhour.model.errors import BadInput, GpuhourError, MissingExtra, Unavailable, excerpt
 from gpuhour.store import tasks
 from gpuhour.store.blobs import open_blobs
 from gpuhour.store.manifest import Manifest, content_digest
@@ -25,14 +25,15 @@ try:
     import distributed
     from dask.utils import parse_timedelta
 except ImportError:
-    raise BadInput("--scheduler needs the dask extra: pip install '.[dask]' in a checkout.") from None
+    raise MissingExtra.of("--scheduler", "dask") from None
 
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})/?", re.ASCII)
 _TLS = "DASK_DISTRIBUTED__COMM__TLS__CA_FILE, ..__TLS__CLIENT__CERT and ..__TLS__CLIENT__KEY"
 _TIMEOUT = "distributed.comm.timeouts.connect"
 _WORKER_TIMEOUTS = 3  # a worker that is starting takes longer than a connection does
 _LOOK_SECONDS = 0.5
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 dask.config.update_defaults({"distributed": {"comm": {"timeouts": {"connect": "10s"}}}})
 
@@ -71,7 +72,8 @@ class Scheduler:
         # Dask logs its retries with tracebacks, and every failure that matters reaches us as an error.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
-            return distributed.Client(self.address, set_as_default=False, name="gpuhour")
+            client: Any = distributed.Client
+            return client(self.address, set_as_default=False, name="gpuhour")
         except Exception as error:  # Dask tells a missing certificate with a TypeError, and more
             cause = str(error.__cause__ or error).partition("\n")[0].rpartition(">: ")[2].rstrip(".")
             cure = f", and the certificates in {_TLS}" if self.address.startswith("tls:") else ""
@@ -83,7 +85,8 @@ class Scheduler:
     def _map(
         self, work: Callable[..., _Result], items: Iterable[Any], location: str, commit: bytes | None
     ) -> Generator[_Result, None, None]:
-        rest, coming, shared = iter(items), deque[Any](), None
+        rest, coming = iter(items), deque[Any]()
+        shared: Any = None
         try:
             with self._errors():
                 while True:
@@ -112,6 +115,8 @@ class Scheduler:
                 future.exception(_LOOK_SECONDS)
             if not future.done():
                 self._check_workers(location, wait=True)
+        if future.status == "error" and isinstance(failure := future.exception(), OSError | MemoryError):
+            raise Unavailable(f"A Dask worker failed ({failure!r}). Check its disk and memory.") from failure
         try:
             return future.result()
         except (GpuhourError, ImportError):
