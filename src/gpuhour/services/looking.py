@@ -14,7 +14,7 @@ from gpuhour.store.workspace import Change, Workspace
 def explain_live(context: Context, request: scanning.Request, subject: str | None) -> Explanation:
     manifest = context.workspace.manifest()
     with tempfile.TemporaryDirectory(prefix="gpuhour-") as folder:
-        passing = replace(context, workspace=Workspace(folder))
+        passing = replace(context, workspace=Workspace(folder), scheduler=None)
         if manifest.rates and not manifest.simulated:
             passing.workspace.commit(Change(rates=manifest.rates))
         name = subject.strip().rpartition("/")[2] if subject else ""
