@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test lint bench lab pin
+.PHONY: install demo test lint bench lab pin release-check
 
 install: $(READY)
 
@@ -45,6 +45,11 @@ bench: lab
 	$(BIN)/python -m bench.burst
 	$(BIN)/python -m bench.burst_faults
 	$(BIN)/python -m bench.vgpu
+
+# Needs uv on the PATH, a package index and a C compiler. It checks the last commit.
+PYTHONS ?= 3.11 3.13
+release-check: lab
+	$(BIN)/python -m tests.release.check $(PYTHONS)
 
 # Needs uv on the PATH.
 pin:

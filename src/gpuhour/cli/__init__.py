@@ -8,19 +8,24 @@ import sys
 from gpuhour.model.errors import NO_ROOM, GpuhourError
 
 
-def main() -> None:
+def main(words: list[str] | None = None, program: str = "gpuhour") -> None:
     gc.set_threshold(
         2_000_000
     )  # facts are many small objects with no cycles, and walking them is wasted time
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our arrays are too small to gain from its threads
-    from gpuhour.cli import console
+    from gpuhour.cli import completion, console
     from gpuhour.cli.commands import app
 
     if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
         # Under PYTHONUNBUFFERED, a write that a full disk cuts short would pass unnoticed.
         sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
+    words = sys.argv[1:] if words is None else words
+    console.program = program
     try:
-        app(prog_name="gpuhour")
+        if words[:1] == ["__complete"]:
+            console.out(completion.answer(app, words[1:]))
+        else:
+            app(words, prog_name=program)
     except GpuhourError as error:
         console.fail(str(error))
         sys.exit(2)

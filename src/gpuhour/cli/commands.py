@@ -12,6 +12,7 @@ from gpuhour.cli import (
     agent,
     burst,
     compact,
+    completion,
     console,
     explain,
     export,
@@ -230,6 +231,7 @@ app.command()(agent.agent)
 app.command()(repair.repair)
 app.add_typer(burst.app, name="burst")
 app.add_typer(vgpu.app, name="vgpu")
+app.command()(completion.completion)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Results go to stdout; progress, warnings and errors to stderr."""
 
 import os
+import re
 import sys
 import textwrap
 import time
@@ -14,6 +15,9 @@ from gpuhour.services.progress import Progress
 
 _BAR = 30
 _LOGGED_STEPS = 5
+_HINT = re.compile(r"(`|^  )gpuhour(?= [a-z])")
+
+program = "gpuhour"  # as the user typed it, which the commands that messages suggest follow
 
 
 def out(text: str) -> None:
@@ -23,6 +27,7 @@ def out(text: str) -> None:
 
 
 def say(message: str) -> None:
+    message = _HINT.sub(rf"\1{program}", message)
     print(("\r\x1b[K" if sys.stderr.isatty() else "") + printable(message), file=sys.stderr)
 
 

@@ -1,7 +1,6 @@
 """`hub`, and the commands that look after its credentials."""
 
 import gc
-import importlib.util
 import os
 import sys
 import time
@@ -13,7 +12,7 @@ import typer
 from gpuhour.cli import backups, console, options
 from gpuhour.cli.opening import open_workspace, operator
 from gpuhour.cli.options import Format, flag
-from gpuhour.model.errors import BadInput
+from gpuhour.cli.serving import require_extra
 
 if TYPE_CHECKING:
     from gpuhour.services.context import Context
@@ -29,8 +28,7 @@ Port = Annotated[int, typer.Option("--port", metavar="N", min=0, max=65535, help
 
 
 def _prepare_to_serve() -> None:
-    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "authlib", "python_multipart"))):
-        raise BadInput("The hub needs its extra. In a clone of gpuhour, run `pip install '.[hub]'`.")
+    require_extra("The hub", "hub", "fastapi", "uvicorn", "authlib", "python_multipart", "prometheus_client")
     gc.set_threshold(50_000)  # unlike a command, a server does leave cycles behind
 
 

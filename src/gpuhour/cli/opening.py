@@ -56,7 +56,7 @@ def _local_data(call: typer.Context, default: str | None = None) -> str | None:
     """Whoever named a hub must never be shown, or write to, a local workspace in its place."""
     named = _named_hub(call)
     if named and not (default and named[1] == "GPUHOUR_HUB"):
-        command = " ".join(call.command_path.split()[1:])
+        command = call.command_path.removeprefix(call.find_root().command_path).strip()
         raise BadInput(
             f"`gpuhour {command}` cannot work through a hub, and {named[1]} names one. Run it where the "
             "hub runs, or name a workspace with --data."

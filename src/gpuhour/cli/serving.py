@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gpuhour.cli import console
-from gpuhour.model.errors import BadInput
+from gpuhour.model.errors import MissingExtra
 
 HealthPort = Annotated[
     int | None,
@@ -19,7 +19,7 @@ HealthPort = Annotated[
 
 def require_extra(feature: str, extra: str, *modules: str) -> None:
     if not all(map(importlib.util.find_spec, modules)):
-        raise BadInput(f"{feature} needs its extra. In a clone of gpuhour, run `pip install '.[{extra}]'`.")
+        raise MissingExtra.of(feature, extra)
 
 
 def prepare_to_serve() -> threading.Event:

@@ -1,6 +1,9 @@
 """Errors whose message is meant for a person: what went wrong, where, and the cure."""
 
 import errno
+import shlex
+import sys
+from importlib.util import find_spec
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -11,6 +14,17 @@ class GpuhourError(Exception):
 
 class BadInput(GpuhourError):
     """Correct the file, flag or setting that the message names."""
+
+
+class MissingExtra(BadInput):
+    """Run the command that the message gives."""
+
+    @classmethod
+    def of(cls, feature: str, extra: str) -> "MissingExtra":
+        # gpuhour is on no index. Only this Python's installer finds it installed, and adds the rest.
+        python = shlex.quote(sys.executable)
+        install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+        return cls(f"{feature} needs the {extra} extra. Run `{install} 'gpuhour[{extra}]'`.")
 
 
 class AccessRefused(GpuhourError):

@@ -12,7 +12,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from gpuhour.model.errors import BadInput, Damaged, TooNew, Unavailable, excerpt
+from gpuhour.model.errors import BadInput, Damaged, MissingExtra, TooNew, Unavailable, excerpt
 from gpuhour.store.decisions import VARIABLE, witness
 
 _WAIT_SECONDS = 30
@@ -94,7 +94,7 @@ def open_engine(place: str | Path | sa.URL, pooled: bool = False) -> sa.Engine:
     try:
         return sa.create_engine(url, connect_args=arguments, **pool)
     except ImportError:
-        raise BadInput(f"{VARIABLE} names PostgreSQL. Run `pip install 'gpuhour[postgres]'`.") from None
+        raise MissingExtra.of(f"{VARIABLE} names PostgreSQL, which", "postgres") from None
 
 
 @contextmanager

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuhour.model.errors import AccessRefused, BadInput, Unavailable
+from gpuhour.model.errors import AccessRefused, MissingExtra, Unavailable
 from gpuhour.store.blobs import FolderBlobs
 
 try:
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 except ImportError:
-    raise BadInput("An s3:// workspace needs the aws extra: pip install '.[aws]' in a checkout.") from None
+    raise MissingExtra.of("An s3:// workspace", "aws") from None
 
 _CONFLICT_TRIES = 5
 

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from gpuhour.burst.providers.base import Provider
 from gpuhour.burst.providers.keys import Keys, https_address
 from gpuhour.model.burst.locations import Location
-from gpuhour.model.errors import BadInput, excerpt
+from gpuhour.model.errors import BadInput, MissingExtra, excerpt
 
 
 def open_provider(location: Location, credentials: Mapping[str, str], owner: str) -> Provider:
     """`credentials` are the decoded keys of the location's Secret, and `owner` is the cluster's UID."""
     try:
         return _open(location, credentials, owner)
-    except ModuleNotFoundError as error:
-        raise BadInput(f"{location.id} needs the module {error.name}. Install gpuhour[burst].") from None
+    except ModuleNotFoundError:
+        raise MissingExtra.of(location.id, "burst") from None
 
 
 def _open(location: Location, credentials: Mapping[str, str], owner: str) -> Provider:

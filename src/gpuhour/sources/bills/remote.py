@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO
 
-from gpuhour.model.errors import AccessRefused, BadInput, GpuhourError, Unavailable
+from gpuhour.model.errors import AccessRefused, BadInput, GpuhourError, MissingExtra, Unavailable
 from gpuhour.sources.bills.folders import Folder
 
 _Store = tuple[dict[str, float], Callable[[str, IO[bytes]], object]]
@@ -53,7 +53,7 @@ def _errors(url: str, extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError:
-        raise BadInput(f"{url} needs the {extra} extra: pip install '.[{extra}]' in a checkout.") from None
+        raise MissingExtra.of(url, extra) from None
     except GpuhourError:
         raise
     except Exception as error:  # the SDKs and their transports share no narrower base

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 import httpx2 as httpx
 
-from gpuhour.model.errors import AccessRefused, BadInput
+from gpuhour.model.errors import AccessRefused, BadInput, MissingExtra
 
 _HOSTS = {
     "sigv4": r"(.*\.)?aps-workspaces(-fips)?\.[a-z0-9-]+\.(vpce\.)?(amazonaws\.com(\.cn)?|api\.aws)",
@@ -32,10 +32,7 @@ def cloud_auth(method: str, host: str) -> httpx.Auth:
     try:
         return {"sigv4": _sigv4, "google": _google, "azure": _azure}[method](host)
     except ImportError:
-        raise BadInput(
-            f"This Prometheus needs the {extra} extra (pip install '.[{extra}]' in a checkout), "
-            "or a token in --prometheus-token-file."
-        ) from None
+        raise MissingExtra.of("Without a token in --prometheus-token-file, this Prometheus", extra) from None
 
 
 class _Signing(httpx.Auth):
