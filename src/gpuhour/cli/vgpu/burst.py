@@ -1,16 +1,11 @@
 """`vgpu burst`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gpuhour.cli import console, options
 from gpuhour.cli.options import CheckFormat
-
-if TYPE_CHECKING:
-    from gpuhour.kube.write import Api
 
 NAMESPACE = "gpuhour-vgpu"
 Namespace = Annotated[str, typer.Option("--namespace", metavar="NAME", help="Of the chart gpuhour-vgpu.")]
@@ -53,9 +48,9 @@ def status(
     """Show the switch, and the workloads that have a card."""
     from gpuhour.render.pages import render_page
     from gpuhour.render.plain import as_json
-    from gpuhour.vgpu.control import standing
+    from gpuhour.vgpu.control import standing, switch
 
-    with _connected(kubeconfig, context) as api:
+    with switch.connected(kubeconfig, context) as api:
         found = standing.read_standing(api, namespace)
     if format is CheckFormat.json:
         console.out(as_json(standing.as_dict(found)))
@@ -69,16 +64,6 @@ def status(
 def _turn(wanted: bool, namespace: str, kubeconfig: str | None, context: str | None) -> None:
     from gpuhour.vgpu.control import switch
 
-    with _connected(kubeconfig, context) as api:
+    with switch.connected(kubeconfig, context) as api:
         changed = switch.turn(api, namespace, wanted)
     console.out(f"Burst {'is now' if changed else 'was already'} {'on' if wanted else 'off'}.\n")
-
-
-@contextmanager
-def _connected(kubeconfig: str | None, context: str | None) -> Iterator["Api"]:
-    from gpuhour.kube.client import KubeClient
-    from gpuhour.kube.config import load_target
-    from gpuhour.kube.write import Writer
-
-    with closing(KubeClient(load_target(kubeconfig, context))) as client:
-        yield Writer(client, timeout=40)  # the webhook may take 25 s to list the pods

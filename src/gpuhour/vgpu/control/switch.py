@@ -6,15 +6,16 @@ version, so whoever finds it can carry it out, and it can happen only once.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 import msgspec
 
-from gpuhour.kube.client import Forbidden, Object
+from gpuhour.kube.client import Forbidden, KubeClient, Object
+from gpuhour.kube.config import load_target
 from gpuhour.kube.resource import Resource
-from gpuhour.kube.write import Api
+from gpuhour.kube.write import Api, Writer
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.vgpu import SWITCH, Policy
 from gpuhour.placement.virtual import Seat
@@ -45,6 +46,13 @@ class Switch(NamedTuple):
     version: str
     burst: bool
     intents: list[Intent]
+
+
+@contextmanager
+def connected(kubeconfig: str | None, context: str | None) -> Iterator[Api]:
+    """With the user's own credentials."""
+    with closing(KubeClient(load_target(kubeconfig, context))) as client:
+        yield Writer(client, timeout=40)  # the webhook may take 25 s to list the pods
 
 
 def _value(config_map: Object) -> object:
