@@ -28,18 +28,18 @@ NEEDS = {
     "report --data s3://bucket/prefix": "aws",
     "import s3://bucket/bills/": "aws",
     "import gs://bucket/bills/": "google",
-    "import az://account/container/bills/": "azure",
+    "import az://container/bills/": "azure",
     f"report --scheduler {NOWHERE}": "dask",
     f"GPUHOUR_DATABASE=postgresql://{NOWHERE}/gpuhour hub token list": "postgres",
     "burst demo": "burst",
     "burst check": "burst",
-    "burst run": "burst",
-    "burst gateway": "burst",
-    "vgpu node": "vgpu",
-    "vgpu control": "vgpu",
+    "burst run --burst-config burst.yaml": "burst",
+    "burst gateway --burst-config burst.yaml": "burst",
+    "vgpu node --node n1": "vgpu",
+    "vgpu control --tls tls": "vgpu",
 }
 # These need no extra. Without a cluster they are refused, but only after they have loaded their code.
-PLAIN = ("burst plan", "burst status", "vgpu smi", "vgpu burst status ml/pod", "vgpu check")
+PLAIN = ("burst plan", "burst status", "vgpu smi", "vgpu burst status", "vgpu check")
 
 
 def call(*command, env=None, cwd=None, status=(0,), offline=False):
