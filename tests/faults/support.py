@@ -8,7 +8,12 @@ import shlex
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
+
+from typer import testing
+from typer.main import get_command
 
 from tests.billed.helpers import bill
 from tests.bills.builders import aws
@@ -18,10 +23,12 @@ from tests.lab import forks
 from tests.lab.programs import unavailable
 
 MIB = 2**20
+_BUILT = cache(get_command)  # building the commands takes longer than most of these runs
 
 
 def command(*arguments):
-    done = support.command(*arguments)
+    with patch.object(testing, "_get_command", _BUILT):
+        done = support.command(*arguments)
     done.out = done.out.decode()
     return done
 
