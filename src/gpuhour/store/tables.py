@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from itertools import chain, repeat
 from typing import Any, TypeVar
 
@@ -157,10 +158,9 @@ def read_facts(table: pa.Table, kind: type[_Fact]) -> list[_Fact]:
             columns[field.name] = shared_values(table[field.name], decode)
     if not len(table):
         return []
-    # Filling copies a column at a time takes a third as long as calling the constructor for each row.
-    found = list(
-        map(kind.__copy__, repeat(kind(**{name: own[0] for name, own in columns.items()}), len(table)))
-    )
+    # Filling copies a column at a time is quicker than naming every field for each row.
+    first = kind(**{name: values[0] for name, values in columns.items()})
+    found = list(map(copy, repeat(first, len(table))))
     for name, values in columns.items():
         deque(map(getattr(kind, name).__set__, found, values), maxlen=0)
     return found

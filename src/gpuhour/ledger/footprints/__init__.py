@@ -1,6 +1,9 @@
 """What each workload was measured to use of its GPUs, read a day at a time."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 
@@ -23,9 +26,13 @@ def read_footprints(records: Records, pods: Mapping[str, Sequence[Pod]], history
     claims = Claims(history.hosts)
     holders = gather_holders(pods, claims, history)
     tally, unnamed = Tally(holders, len(pods), len(records.days)), Unnamed(records, history, claims, holders)
-    for number, day in enumerate(records.days):
-        if day.plan.usage and len(holders):
-            span, sheet = day_span(day.plan.day), read_sheet(records, day.plan)
+    days = [(number, day) for number, day in enumerate(records.days) if day.plan.usage and len(holders)]
+    with ThreadPoolExecutor(1) as reader:  # another core decodes the next day meanwhile
+        reading = (reader.submit(read_sheet, records, day.plan) for _, day in days)
+        ahead = deque(islice(reading, 1))
+        for number, day in days:
+            span, sheet = day_span(day.plan.day), ahead.popleft().result()
+            ahead.extend(islice(reading, 1))
             picks = named(sheet, holders)
             tally.add(number, span, sheet, picks + unnamed.picks(sheet, picks, span))
             tally.conflict[_in_conflict(holders, day)] = True
