@@ -20,7 +20,7 @@ BATCH, BATCHES = 20_000, 25
 WALL, THREAD, PROCESS = range(3)
 WINDOW = 0.2  # a container has its share from the moment that opens this long a stretch in which it does
 STEP = 0.001
-WORKING = 0.7  # a share that has not come by its last window shows as inf
+WORKING = 1.2  # a share that has not come by its last window shows as inf
 # The percentage that comes back, its neighbour's, and how the neighbour works.
 RETURNS = (
     (20, 5, "kernels", 1),

@@ -17,7 +17,7 @@ SUSPECT = re.compile(r"Launch|Memcpy|Memset|Alloc|Array\w*Create|MemCreate|PoolC
 GATED = re.compile(r"cuLaunch(?!HostFunc)\w*|cuMemset\w+|cuMemcpy(?!Hto|[AD]toH)\w*")
 HOOKED = re.compile(
     r"cu(Init|GetProcAddress|Ctx(Create|Destroy)|DevicePrimaryCtx(Retain|Release|Reset)|DeviceTotalMem"
-    r"|(Mipmapped)?Array(3D)?(Create|Destroy)|Graph(Instantiate\w*|ExecDestroy|Launch|Upload)"
+    r"|GreenCtxDestroy|(Mipmapped)?Array(3D)?(Create|Destroy)|Graph(Instantiate\w*|ExecDestroy|Launch|Upload)"
     r"|Mem(Alloc(Pitch|Managed|Async|FromPoolAsync)?|Free(Async)?|Create|Release|Map|Unmap|GetInfo"
     r"|RetainAllocationHandle|Pool(Create|Destroy|TrimTo)|Get(Default)?MemPool))"
 )

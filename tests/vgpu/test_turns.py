@@ -97,3 +97,15 @@ def test_a_card_is_lent_alone_or_beside_the_idle_and_taken_in_turns_beside_the_b
     card.remove(first)
     card.step(4)
     assert card.gate(second) is Gate.LENT
+
+
+def test_a_container_back_from_idle_does_not_wait_for_a_deep_queue_on_the_lent_card():
+    card = Card()
+    borrower, owner = card.add(5, False), card.add(20, False)
+    for step in range(1000):
+        borrower.seen = Seen(waiting=True, in_flight=step > 0)
+        owner.seen = Seen(waiting=step >= 500)
+        card.step(1 + step * STEP)
+        if card.holder is owner:
+            break
+    assert 530 < step < 550

@@ -2,10 +2,12 @@
 
 import fcntl
 import logging
+import resource
 import select
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Container
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from gpuhour.model.errors import Unavailable
 from gpuhour.model.vgpu import Policy
 from gpuhour.vgpu import meter
 from gpuhour.vgpu.link import Link, Links
-from gpuhour.vgpu.turns import Card, Seat
+from gpuhour.vgpu.turns import Card, Seat, Seen
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,8 @@ _SILENCE = 3.0
 _BUSY_TICK_MS = 2  # bells make handovers prompt, so this only times the end of a turn
 _QUIET_TICK_MS = 20
 _CHORES_NS = 50_000_000
+_GLANCE_NS = 100_000_000  # a container that does not ring is looked at this often
+_MOST_RINGS = 50  # between chores; past it, a container's bell goes unheard until the next
 
 
 def alive(root: Path) -> bool:
@@ -38,7 +42,8 @@ class _Turns:
         self._seats: dict[str, dict[Link, Seat]] = defaultdict(dict)
         self._bells: dict[int, Link] = {}
         self._poll = select.poll()
-        self._stepped_ns: dict[str, int] = defaultdict(int)
+        self._due_ns: dict[str, int] = {}
+        self._rings: Counter[int] = Counter()
 
     def close(self) -> None:
         self._links.close()
@@ -52,6 +57,10 @@ class _Turns:
             del self._bells[link.bell]
 
     def chores(self, now_ns: int) -> None:
+        for bell, rings in self._rings.items():
+            if rings >= _MOST_RINGS:
+                self._poll.modify(bell, select.POLLIN)
+        self._rings.clear()
         for link in self._links.refresh():
             holder, limits = link.share.holder, link.share.limits
             log.info("Serving %s/%s/%s on %s.", holder.namespace, holder.pod, holder.container, limits.card)
@@ -64,32 +73,42 @@ class _Turns:
         for link in self._links:
             link.beat(now_ns)
 
-    def _step(self, name: str) -> None:
+    def _step(self, name: str, rung: Container[Link] = ()) -> None:
         card, seats = self._cards[name], self._seats[name]
-        now_ns = self._stepped_ns[name] = time.monotonic_ns()
+        now_ns = time.monotonic_ns()
         for link, seat in seats.items():
-            seat.seen = link.look(now_ns)
+            if link in rung or card.may_launch(seat) or now_ns - link.looked_ns >= _GLANCE_NS:
+                seat.seen = link.look(now_ns)
+            elif seat.seen.launched or seat.seen.busy:
+                seat.seen = Seen(seat.seen.waiting)
         card.step(now_ns / 1e9)
         for link, seat in seats.items():
             link.set_gate(card.gate(seat))
+        # On a beat that all cards share, so that one waking serves them all.
+        tick_ns = (_BUSY_TICK_MS if card.contended else _QUIET_TICK_MS) * 1_000_000
+        self._due_ns[name] = now_ns - now_ns % tick_ns + tick_ns
 
     def wait_and_step(self) -> None:
-        ticks = {
-            name: _BUSY_TICK_MS if card.contended else _QUIET_TICK_MS for name, card in self._cards.items()
-        }
-        rung = set()
-        for descriptor, _ in self._poll.poll(min(ticks.values(), default=_QUIET_TICK_MS)):
-            link = self._bells[descriptor]
-            link.hush()
-            rung.add(link.share.limits.card)
         now_ns = time.monotonic_ns()
-        for name, tick in ticks.items():
-            if name in rung or now_ns - self._stepped_ns[name] >= tick * 1_000_000:
-                self._step(name)
+        wait_ms = min(((due - now_ns) / 1e6 for due in self._due_ns.values()), default=_QUIET_TICK_MS)
+        rung = set()
+        for bell, _ in self._poll.poll(max(wait_ms, 0)):
+            rung.add(link := self._bells[bell])
+            link.hush()
+            self._due_ns[link.share.limits.card] = 0
+            self._rings[bell] += 1
+            if self._rings[bell] >= _MOST_RINGS:
+                self._poll.modify(bell, 0)
+        now_ns = time.monotonic_ns()
+        for name in [name for name, due in self._due_ns.items() if due <= now_ns]:
+            self._step(name, rung)
 
 
 def serve(root: Path, stop: threading.Event, readings: meter.Readings | None = None) -> None:
     root.mkdir(parents=True, exist_ok=True)
+    # A share takes six files, and a container often starts with a limit of 1,024.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with (root / ".lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

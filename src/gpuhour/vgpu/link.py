@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import platform
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ FROZEN_NS = 250_000_000  # a process that waits or has work in flight shows life
 _FUTEX = {"x86_64": 202, "aarch64": 98}.get(platform.machine(), -1)
 _FUTEX_WAKE = 1
 _EVERYONE = 2**31 - 1
+_SETTLED = 0.1  # a file system's clock has moved on after this long
+_RESCAN = 1.0
 _syscall = ctypes.CDLL(None).syscall
 
 
@@ -25,6 +28,7 @@ class Link:
         """Raises OSError or ValueError if the folder is not whole."""
         self.share = share
         self.last_unseen: dict[int, int] = {}
+        self.looked_ns = 0
         self._before: dict[int, Slot] = {}
         with ExitStack() as stack:
 
@@ -33,9 +37,9 @@ class Link:
                 stack.callback(os.close, descriptor)
                 return descriptor
 
-            control = opened(shares.CONTROL, os.O_RDWR)
-            self.identity = os.fstat(control).st_ino
-            self._control = stack.enter_context(mmap.mmap(control, pages.CONTROL_BYTES))
+            with (share.folder / shares.CONTROL).open("r+b", buffering=0) as control:
+                self.identity = os.fstat(control.fileno()).st_ino
+                self._control = stack.enter_context(mmap.mmap(control.fileno(), pages.CONTROL_BYTES))
             self.slots = opened(shares.SLOTS, os.O_RDONLY)
             self.bell = opened(shares.BELL, os.O_RDWR)
             self._stack = stack.pop_all()
@@ -83,7 +87,7 @@ class Link:
     def look(self, now_ns: int) -> Seen:
         """What its processes are doing. A dead or frozen one is doing nothing."""
         waiting = in_flight = launched = False
-        busy_ns = 0
+        busy_ns, self.looked_ns = 0, now_ns
         for index, slot in enumerate(pages.read_slots(self.slots)):
             before = self._before.get(index)
             self._before[index] = slot
@@ -101,12 +105,22 @@ class Links:
     def __init__(self, root: Path, leaving: Callable[[Link], None] = lambda link: None) -> None:
         self._root, self._leaving = root, leaving
         self._open: dict[tuple[str, int], Link] = {}
+        self._scanned_at = 0.0
 
     def __iter__(self) -> Iterator[Link]:
         return iter(self._open.values())
 
+    def _unchanged(self) -> bool:
+        with suppress(OSError):
+            settled = self._root.stat().st_mtime + _SETTLED < self._scanned_at
+            return settled and 0 <= time.time() - self._scanned_at < _RESCAN
+        return False
+
     def refresh(self) -> list[Link]:
         """Returns the new ones. A folder that was filled again counts as new."""
+        if self._unchanged():
+            return []
+        self._scanned_at = time.time()
         present = set()
         with suppress(FileNotFoundError), os.scandir(self._root) as entries:
             for entry in entries:

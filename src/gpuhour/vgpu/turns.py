@@ -14,6 +14,7 @@ GRACE = 0.005  # a pause up to this long counts as work
 CREDIT = 2 * TURN  # the most that idleness earns
 DEBT = 2.0  # the most card time that an overrun is paid back with
 DRAIN = 0.5  # work that lasts longer is overlapped
+RECLAIM = 0.04  # and so is work that was queued on a lent card, this long after a neighbour is back
 QUIET = 0.1  # after this long, a neighbour's share is lent out
 STARVED = 5.0  # nobody waits longer, whatever it owes: its running kernel may need its next one
 PERIOD = 0.1  # a ceiling holds over about this long
@@ -38,6 +39,7 @@ class Seat:
     active_at: float = -QUIET
     waiting_since: float | None = None
     ended_at: float = -DRAIN  # its last turn
+    lent_at: float = -DRAIN
     budget: float = 0.0  # under a ceiling
     unbilled: float = 0.0
     spent: bool = False
@@ -48,6 +50,11 @@ class Seat:
         self.unbilled = min(self.unbilled + self.seen.busy - used, GRACE)
         self.budget = max(-DEBT, min(self.budget + elapsed * self.share - used, CREDIT))
         self.spent = self.budget < (min(TURN, PERIOD * self.share) if self.spent else 0)
+
+    def draining(self, now: float) -> bool:
+        """Whether the next turn waits for its work."""
+        overdue = now - self.ended_at >= DRAIN or RECLAIM < now - self.lent_at < DRAIN
+        return self.seen.in_flight and not overdue
 
     def starved(self, now: float) -> bool:
         return self.waiting_since is not None and now - self.waiting_since > STARVED
@@ -81,6 +88,10 @@ class Card:
             self.holder and self.holder.capped and self._now - self.holder.active_at < QUIET
         )
 
+    def may_launch(self, seat: Seat) -> bool:
+        """Any other seat rings before it does anything new."""
+        return seat is self.holder or seat.seen.in_flight or self._now - seat.ended_at < GRACE
+
     def gate(self, seat: Seat) -> Gate:
         if seat is not self.holder:
             return Gate.WAIT
@@ -90,6 +101,8 @@ class Card:
 
     def step(self, now: float) -> None:
         """Set each seat's `seen` first."""
+        if self.holder and self.gate(self.holder) is Gate.LENT:
+            self.holder.lent_at = now
         returning = [seat for seat in self.seats if seat.seen.waiting and now - seat.active_at > GRACE]
         returning = [seat for seat in returning if seat.waiting_since is None]
         self._charge(now)
@@ -103,8 +116,7 @@ class Card:
             self._grant(self.seats[0])
         elif asking:
             chosen = min(asking, key=lambda seat: (not seat.starved(now), seat.charged))
-            others = (seat for seat in self.seats if seat is not chosen)
-            if not any(seat.seen.in_flight and now - seat.ended_at < DRAIN for seat in others):
+            if not any(seat.draining(now) for seat in self.seats if seat is not chosen):
                 self._grant(chosen)
 
     def _grant(self, seat: Seat) -> None:

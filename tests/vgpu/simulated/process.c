@@ -256,6 +256,18 @@ CUresult sim_cuCtxDestroy_v2(CUcontext context) {
     return end_life(context);
 }
 
+/* Simpler than a real one, which shares the primary context's memory. */
+CUresult sim_cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc parts, CUdevice device, unsigned flags) {
+    *green = (CUgreenCtx)NEW(struct CUctx_st);
+    return begin_life((CUcontext)*green);
+}
+
+CUresult sim_cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
+    return *context = (CUcontext)green, CUDA_SUCCESS;
+}
+
+CUresult sim_cuGreenCtxDestroy(CUgreenCtx green) { return sim_cuCtxDestroy_v2((CUcontext)green); }
+
 CUresult sim_cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
     if (!context) TRY(current(&context));
     *device = 0;

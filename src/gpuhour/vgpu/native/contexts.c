@@ -53,6 +53,16 @@ RELEASE(cuDevicePrimaryCtxRelease_v2)
 RESET(cuDevicePrimaryCtxReset)
 RESET(cuDevicePrimaryCtxReset_v2)
 
+/* Its memory is the primary context's and stays, but our events go. */
+HOOK cuGreenCtxDestroy(void *green) {
+    CUcontext context = NULL;
+    DRIVER(cuCtxFromGreenCtx)(&context, green);
+    flight_pause();
+    CUresult result = DRIVER(cuGreenCtxDestroy)(green);
+    flight_resume(result == SUCCESS ? context : NULL);
+    return result;
+}
+
 /* Its size is known only once it exists. */
 static bool fits(void) {
     quota_measure();

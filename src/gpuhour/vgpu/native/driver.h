@@ -9,6 +9,7 @@ typedef uint64_t CUdeviceptr;
 typedef void *CUcontext, *CUstream, *CUevent, *CUpool, *CUgraph, *CUgraphExec, *CUgraphNode, *CUarray;
 
 enum { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NOT_FOUND = 500, NOT_READY = 600 };
+enum { PER_THREAD = 2, FIRST_HOST = 2, LAST_HOST = 4 };
 
 typedef struct {
     int type, id;
@@ -20,14 +21,15 @@ typedef struct {
     Location location;
 } Properties;
 
-static inline bool on_host(Location where) { return where.type >= 2 && where.type <= 4; }
+static inline bool on_host(Location where) { return where.type >= FIRST_HOST && where.type <= LAST_HOST; }
 
 /* The default stream, named so that the legacy entry points take it to mean the same. */
 static inline CUstream stream_of(CUstream given, bool per_thread) {
-    return !given && per_thread ? (CUstream)2 : given;
+    return !given && per_thread ? (CUstream)PER_THREAD : given;
 }
 
 /* Only their types are used: see DRIVER. */
+CUresult cuCtxFromGreenCtx(CUcontext *, void *);
 CUresult cuCtxGetCurrent(CUcontext *);
 CUresult cuCtxGetDevice(CUdevice *);
 CUresult cuCtxSetCurrent(CUcontext);
@@ -64,6 +66,7 @@ void *driver_function(const char *symbol, void *_Atomic *cache);
         (__typeof__(&symbol))(known ? known : driver_function(#symbol, &cache)); \
     })
 
+void driver_prepare(void);
 bool driver_capturing(CUstream stream);
 CUcontext driver_context(void);
 CUdevice driver_device(void);

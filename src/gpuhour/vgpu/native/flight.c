@@ -38,7 +38,8 @@ _Atomic uint32_t flight_landings, flight_stride = 1;
 static _Atomic uint32_t window = 2, wakings;
 static _Atomic uint32_t queued[251]; /* by stream; two that collide count as one */
 static _Atomic uint64_t landed_at, last_gap;
-static _Atomic bool watching, asleep;
+static _Atomic bool watching, asleep, exiting;
+static double recent; /* launches that have ended lately */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held in the driver */
 static struct marks recorded = STAILQ_HEAD_INITIALIZER(recorded), spare = STAILQ_HEAD_INITIALIZER(spare);
@@ -46,7 +47,6 @@ static uint64_t counted_to;
 
 static pthread_mutex_t querying = PTHREAD_MUTEX_INITIALIZER; /* taken before `lock` */
 static struct marks watched = STAILQ_HEAD_INITIALIZER(watched);
-static bool exiting;
 
 static void forked(void) {
     lock = querying = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -64,7 +64,7 @@ static _Atomic uint32_t *queued_on(CUstream stream) { return &queued[(uintptr_t)
 /* A kernel may be waiting for a later launch. So an empty stream always takes one, and the limit grows for
  * as long as nothing ends. */
 bool flight_full(CUstream stream) {
-    if (own->in_flight < window || !*queued_on(stream)) return false;
+    if (own->in_flight < window || !*queued_on(stream) || exiting) return false;
     uint64_t stalls = excess(now_ns(), landed_at) / greater(STALL, 2 * last_gap);
     return own->in_flight >= window + stalls * lesser(stalls, 8);
 }
@@ -116,7 +116,6 @@ static unsigned collect(void) {
 }
 
 static void resize(unsigned landed, uint64_t elapsed, uint64_t now) {
-    static double recent;
     bool lent = share_gate() == LENT;
     uint64_t span = lent ? QUEUE_WHEN_LENT : QUEUE_IN_TURN;
     recent = recent * span / (span + elapsed) + landed;
@@ -138,7 +137,7 @@ static uint64_t poll_interval(void) {
 static void doze(bool has_pools) {
     uint32_t seen = wakings;
     asleep = true;
-    if (!own->in_flight) wait_on(&wakings, seen, has_pools ? POOL_CHECK : 3600 * SECOND);
+    if (!own->in_flight) wait_on(&wakings, seen, has_pools ? POOL_CHECK : SECOND);
     asleep = false;
 }
 
@@ -162,6 +161,10 @@ static void *watch(void *unused) {
         before = now;
         /* Time spent waiting for a turn says nothing of the kernels, and leaves the window as it is. */
         if (!own->in_flight && ((own->waiting && share_gate() == WAIT) || excess(now, landed_at) > LINGER)) {
+            if (!own->waiting) {
+                recent = 0;
+                resize(0, 0, now);
+            }
             doze(has_pools);
             before = now_ns();
         } else {
@@ -172,17 +175,17 @@ static void *watch(void *unused) {
     return NULL;
 }
 
-/* Runs before the driver's own clean-up, which was registered earlier. */
+/* Runs before the driver's own clean-up, which was registered earlier. The lock may never come free: its
+ * holder can be in the driver behind a kernel that does not end. */
 static void at_exit(void) {
-    pthread_mutex_lock(&querying);
     exiting = true;
-    window = INT32_MAX;
-    pthread_mutex_unlock(&querying);
+    if (!pthread_mutex_timedlock(&querying, &(struct timespec){time(NULL) + 2, 0})) pthread_mutex_unlock(&querying);
 }
 
 static void start_watcher(void) {
     pthread_t thread;
     sigset_t all, before;
+    driver_prepare();
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are the program's */
     if (pthread_create(&thread, NULL, watch, NULL)) {
@@ -224,7 +227,7 @@ static struct mark *mark_for(CUcontext context) {
 }
 
 void flight_follow(bool launched, CUstream stream, unsigned launches) {
-    CUcontext context = launched && watching ? driver_context() : NULL;
+    CUcontext context = launched && watching && !exiting ? driver_context() : NULL;
     struct mark *mark = context ? mark_for(context) : NULL;
     bool follows = mark && DRIVER(cuEventRecord)(mark->event, stream) == SUCCESS;
     if (mark) {

@@ -22,8 +22,9 @@ typedef uintptr_t word;
 #define ARGUMENT(n) a##n
 
 /* The stream of a CUlaunchConfig, and of the first CUDA_LAUNCH_PARAMS of a list. */
-#define IN_CONFIG (a0 ? ((word *)a0)[4] : 0)
-#define IN_LIST (a0 && (unsigned)a1 ? ((word *)a0)[5] : 0)
+enum { CONFIG_STREAM = 4, LIST_STREAM = 5 };
+#define IN_CONFIG (a0 ? ((word *)a0)[CONFIG_STREAM] : 0)
+#define IN_LIST (a0 && (unsigned)a1 ? ((word *)a0)[LIST_STREAM] : 0)
 
 #define HOOKED(...)
 #define GATED(symbol, name, version, per_thread, count, where)                       \

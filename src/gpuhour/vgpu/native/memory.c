@@ -6,6 +6,7 @@
 #include "system.h"
 
 enum { PAGE = 2 << 20, ALIGNMENT = 512, LAYERED = 0x01, CUBEMAP = 0x04, UNBACKED = 0x40 | 0x80 };
+enum { U16 = 0x02, U32 = 0x03, I16 = 0x09, I32 = 0x0a, F16 = 0x10, F32 = 0x20 };
 
 typedef struct {
     size_t width, height;
@@ -76,8 +77,8 @@ HOOK cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
 
 /* Packed and video formats count a byte a channel. What that and padding leave out, the daemon measures. */
 static unsigned channel_bytes(int format) {
-    if (format == 0x03 || format == 0x0a || format == 0x20) return 4;
-    return format == 0x02 || format == 0x09 || format == 0x10 ? 2 : 1;
+    if (format == U32 || format == I32 || format == F32) return 4;
+    return format == U16 || format == I16 || format == F16 ? 2 : 1;
 }
 
 static uint64_t array_bytes(const Shape *shape, unsigned levels) {

@@ -6,6 +6,7 @@
 enum { PAGES_VERSION = 1, SLOTS = 256 };
 enum { MEMORY_ONLY = 0 };
 enum gate { WAIT, TURN, LENT };
+enum { ASKING = 1, ASKED = 2 }; /* in `wants_measure` */
 
 struct control {
     char magic[4];

@@ -97,6 +97,15 @@ static bool settle(struct pool *pool) {
     return fits;
 }
 
+/* Gives back what was refused. The stream may wait for another thread, which may need the lock. */
+static CUresult refuse(CUstream stream) {
+    pthread_mutex_unlock(&lock);
+    DRIVER(cuStreamSynchronize)(stream);
+    pthread_mutex_lock(&lock);
+    trim_all();
+    return OUT_OF_MEMORY;
+}
+
 bool take_or_trim(uint64_t bytes) {
     if (quota_take(bytes)) return true;
     if (!pools) return false;
@@ -121,10 +130,7 @@ CUresult pools_admit_graph(CUgraphExec graph, uint64_t least, CUstream stream) {
     bool fits = pool && make_room(pool, least);
     if (fits) {
         DRIVER(cuGraphUpload)(graph, stream); /* the caller's own call reports any error */
-        if (!(fits = settle(pool))) {
-            DRIVER(cuStreamSynchronize)(stream);
-            trim(pool);
-        }
+        if (!(fits = settle(pool))) refuse(stream);
     }
     leave(mode);
     return fits ? SUCCESS : OUT_OF_MEMORY;
@@ -147,10 +153,8 @@ static CUresult allocate_in(struct pool *pool, CUdeviceptr *out, size_t bytes, c
     CUresult result = ask(out, bytes, named, stream);
     if (settle(pool) || result != SUCCESS) return result;
     DRIVER(cuMemFreeAsync)(*out, stream);
-    DRIVER(cuStreamSynchronize)(stream);
-    trim(pool);
     *out = 0;
-    return OUT_OF_MEMORY;
+    return refuse(stream);
 }
 
 static CUresult allocate(CUdeviceptr *out, size_t bytes, const CUpool *named, CUstream stream) {

@@ -4,7 +4,7 @@
 #include "system.h"
 
 #define MEASURE_WAIT (500 * MS)
-enum { TRIES = 3, ASKING = 1, ASKED = 2 };
+enum { TRIES = 3 };
 
 static uint64_t total(bool living_only) {
     uint64_t sum = 0;

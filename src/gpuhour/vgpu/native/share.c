@@ -21,7 +21,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int slots_file = -1, bell = -1;
 
 static const char *folder(void) {
-    const char *named = getenv("XGPU_DIR");
+    const char *named = secure_getenv("XGPU_DIR");
     return named && *named ? named : "/run/xgpu";
 }
 
@@ -46,14 +46,18 @@ static void *map(const char *name, size_t size, int *keep) {
     return page == MAP_FAILED ? NULL : page;
 }
 
-/* A child inherits the pages but not the lock, so it takes a slot of its own if it uses CUDA. */
+/* A child has no lock, so it takes a slot of its own if it uses CUDA. It opens the files again too: a worker
+ * often closes all that it inherits, and we would then lock and write to whatever got those numbers next. */
 static void forked(void) {
     own = NULL;
+    slots_file = bell = -1;
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
+__attribute__((constructor)) static void loaded(void) { pthread_atfork(NULL, NULL, forked); }
+
 static bool open_pages(void) {
-    if (slots) return true;
+    if (slots_file >= 0) return true;
     if (!control && !(control = map("control", sizeof *control, NULL))) return false;
     if (memcmp(control->magic, "xgpu", 4) || control->version != PAGES_VERSION) {
         complain("no GPU can be used, since %s/control is of another version. Restart the pod", folder());
@@ -61,7 +65,6 @@ static bool open_pages(void) {
     }
     if (!(slots = map("slots", sizeof *slots, &slots_file))) return false;
     bell = open_in_folder("bell", O_RDWR | O_NONBLOCK); /* as a reader too, we never get SIGPIPE */
-    pthread_atfork(NULL, NULL, forked);
     return true;
 }
 
@@ -79,6 +82,7 @@ static bool take_slot(void) {
         struct slot *slot = &page->slot[index];
         memset(slot, 0, sizeof *slot);
         slot->token = now_ns() << 16 ^ getpid();
+        slot->wants_measure = ASKED; /* some contexts, such as green ones, come through no hook */
         uint32_t taken = page->taken;
         while (taken <= index && !atomic_compare_exchange_weak(&page->taken, &taken, index + 1)) continue;
         own = slot;
@@ -87,20 +91,19 @@ static bool take_slot(void) {
     return own;
 }
 
-bool share_open(void) {
+static bool enter(bool joining) {
+    int cancelling;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancelling);
     pthread_mutex_lock(&lock);
-    bool opened = open_pages();
+    bool entered = open_pages() && (!joining || take_slot());
     pthread_mutex_unlock(&lock);
-    return opened;
+    pthread_setcancelstate(cancelling, NULL);
+    return entered;
 }
 
-bool share_join(void) {
-    if (own) return true;
-    pthread_mutex_lock(&lock);
-    bool joined = open_pages() && take_slot();
-    pthread_mutex_unlock(&lock);
-    return joined;
-}
+bool share_open(void) { return enter(false); }
+
+bool share_join(void) { return own || enter(true); }
 
 bool share_slot_lives(unsigned index) {
     struct flock probe = lock_of(index);
@@ -117,8 +120,7 @@ enum gate share_gate(void) {
     return gate == LENT || daemon_alive(now_ns()) ? gate : LENT;
 }
 
-void daemon_ring(void) {
-    if (write(bell, "", 1) < 0) return; /* the daemon also looks by itself, only later */
-}
+/* If it fails, the daemon looks by itself, only later. */
+void daemon_ring(void) { syscall(SYS_write, bell, "", 1); }
 
 HOOK cuInit(unsigned flags) { return share_join() ? DRIVER(cuInit)(flags) : NOT_INITIALIZED; }

@@ -24,7 +24,10 @@ static inline uint64_t now_ns(void) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-static inline void sleep_ns(uint64_t ns) { nanosleep(&(struct timespec){ns / SECOND, ns % SECOND}, NULL); }
+/* Bare system calls, here and for the bell: a thread that was cancelled in one would leave its counts behind. */
+static inline void sleep_ns(uint64_t ns) {
+    syscall(SYS_nanosleep, &(struct timespec){ns / SECOND, ns % SECOND}, NULL);
+}
 
 /* Returns when woken, after `ns`, or at once if the word no longer holds `seen`. */
 static inline void wait_on(const _Atomic uint32_t *word, uint32_t seen, uint64_t ns) {
