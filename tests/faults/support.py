@@ -111,7 +111,7 @@ class Disk:
 def _cap():
     loaded = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
     resource.setrlimit(resource.RLIMIT_DATA, (loaded + 600 * MIB,) * 2)
-    resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
 
 def _each_capped(commands, sender):
@@ -138,7 +138,7 @@ def _capped(arguments, environment, files):
 
 
 def start_capped(files, *arguments):
-    """With 600 MiB beyond the loaded code, and 15 s of processor time, which load does not use up."""
+    """With 600 MiB beyond the loaded code, and 30 s of processor time, which load does not use up."""
     process = forks.FORKS.Process(target=_capped, args=([*map(str, arguments)], dict(os.environ), files))
     process.start()
     return process

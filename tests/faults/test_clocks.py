@@ -1,6 +1,7 @@
 """Clocks that disagree or step back, and days that are not 24 hours long."""
 
 import json
+import signal
 import time
 from collections import Counter
 from datetime import datetime
@@ -57,6 +58,7 @@ def test_a_hub_takes_nothing_from_an_agent_whose_clock_is_far_ahead(books):
 
 def test_nothing_is_collected_by_a_clock_far_from_the_clusters(cluster, books, monkeypatch):
     monkeypatch.setattr(clocks, "time", SimpleNamespace(time=lambda: time.time() - 2 * HOUR))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # or the agent's handlers would outlive the test
     flags = ("--kubeconfig", cluster.kubeconfig, "--prometheus=none", "--cluster=east")
     way = "120 minute(s) ahead of this machine's"
     for words in (("scan", "--data", books.data), ("agent", "--spool", books.data)):
