@@ -28,6 +28,7 @@ RETURNS = (
     (50, 50, "kernels", 1),
     (20, 5, "kernels", 10),
     (20, 5, "phases", 5),
+    (5, 20, "phases", 5),
 )
 AT_ONCE = 4  # splits; more would be measuring this machine's processors
 

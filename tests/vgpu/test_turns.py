@@ -1,6 +1,7 @@
 """The choice of turns, on a model of a card with no processes and no clock."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -108,4 +109,11 @@ def test_a_container_back_from_idle_does_not_wait_for_a_deep_queue_on_the_lent_c
         card.step(1 + step * STEP)
         if card.holder is owner:
             break
-    assert 530 < step < 550
+    assert 550 < step < 570
+
+
+def test_once_the_lent_queue_has_drained_turns_do_not_overlap():
+    borrower, owner = Work(5, kernel=10), Work(20, during=range(500, 1000))
+    play([borrower, owner], 1000)
+    gaps = {later - step for step, later in pairwise(borrower.ran) if step > 500}
+    assert 2 not in gaps, "the model runs two that overlap by alternate steps"

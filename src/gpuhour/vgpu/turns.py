@@ -14,7 +14,7 @@ GRACE = 0.005  # a pause up to this long counts as work
 CREDIT = 2 * TURN  # the most that idleness earns
 DEBT = 2.0  # the most card time that an overrun is paid back with
 DRAIN = 0.5  # work that lasts longer is overlapped
-RECLAIM = 0.04  # and so is work that was queued on a lent card, this long after a neighbour is back
+RECLAIM = 0.06  # and so is work that was queued on a lent card, this long after a neighbour is back
 QUIET = 0.1  # after this long, a neighbour's share is lent out
 STARVED = 5.0  # nobody waits longer, whatever it owes: its running kernel may need its next one
 PERIOD = 0.1  # a ceiling holds over about this long
@@ -39,7 +39,7 @@ class Seat:
     active_at: float = -QUIET
     waiting_since: float | None = None
     ended_at: float = -DRAIN  # its last turn
-    lent_at: float = -DRAIN
+    lent_at: float = -DRAIN  # forgotten once its queue has been empty
     budget: float = 0.0  # under a ceiling
     unbilled: float = 0.0
     spent: bool = False
@@ -133,6 +133,8 @@ class Card:
                 seat.charged += elapsed / seat.share
             if seen.waiting or seen.in_flight or (seen.launched and seat is self.holder):
                 seat.active_at = now
+            if not seen.in_flight:
+                seat.lent_at = -DRAIN
             if not seen.waiting or seat is self.holder:
                 seat.waiting_since = None
             elif seat.waiting_since is None:
