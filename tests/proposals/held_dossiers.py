@@ -12,7 +12,7 @@ from gpuhour.model.settings import Settings
 from gpuhour.model.telemetry import Telemetry
 from gpuhour.model.times import Span
 from gpuhour.placement.engine import Engine
-from gpuhour.proposals.dossier import Diagnosed, Dossier, gather_work
+from gpuhour.proposals.dossier import Dossier, gather_work
 from gpuhour.proposals.pools import read_pools
 from gpuhour.sources.objects.snapshot import Snapshot
 from tests.builders import seconds
@@ -54,7 +54,6 @@ def dossier(*objects, since=0, until=336, uses=None, footprint=None, meters=None
         pools=read_pools(case, {}),
         work=work,
         footprints=footprints,
-        diagnose=lambda: Diagnosed([], []),
     )
 
 

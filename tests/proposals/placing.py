@@ -104,7 +104,6 @@ def dossier(*objects, end=END, **settings):
         pools=read_pools(case, {}),
         work=gather_work(state, history),
         footprints=Footprints(),
-        diagnose=None,
     )
 
 

@@ -18,7 +18,7 @@ from gpuhour.model.settings import Settings
 from gpuhour.model.telemetry import Telemetry
 from gpuhour.model.times import Span
 from gpuhour.placement.engine import Engine
-from gpuhour.proposals.dossier import Diagnosed, Dossier, gather_work
+from gpuhour.proposals.dossier import Dossier, gather_work
 from gpuhour.proposals.pools import read_pools
 from tests.builders import seconds
 from tests.explain.queue_builders import autoscaler_status, group
@@ -156,5 +156,4 @@ def dossier(nodes, pods=(), *objects, observed=((0, END),), terms=None, uses=Non
         pools=read_pools(case, terms or {}),
         work=gather_work(state, history),
         footprints=Footprints(pods=uses or {}),
-        diagnose=lambda: Diagnosed([], []),
     )

@@ -8,7 +8,6 @@ from functools import cached_property
 from gpuhour.diagnosis.case import Case
 from gpuhour.model.classes import ClassPolicy
 from gpuhour.model.cluster import History, Host, Owned, State, is_live
-from gpuhour.model.explanation import Finding, Pending
 from gpuhour.model.facts import Pod
 from gpuhour.model.footprints import Footprints, PodUse
 from gpuhour.model.leases import is_burst_pool
@@ -75,14 +74,6 @@ def _age(pod: Pod) -> tuple[int, str]:
     return pod.created or pod.bound or pod.first_seen or pod.last_seen, pod.name
 
 
-@dataclass(frozen=True)
-class Diagnosed:
-    """What `explain` finds of waiting pods, free GPUs, queues and risks."""
-
-    pending: Sequence[Pending]
-    findings: Sequence[Finding]
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dossier:
     case: Case  # the hosts of its history have their prices
@@ -90,9 +81,8 @@ class Dossier:
     pools: Mapping[str, Pool]
     work: Mapping[str, Work]
     footprints: Footprints  # of that work
-    diagnose: Callable[[], Diagnosed]  # slow on a large fleet
     rates: Sequence[Rate] = ()
-    find_starved: Callable[[], Sequence[str]] = tuple  # workloads whose GPUs wait for input; slow too
+    find_starved: Callable[[], Sequence[str]] = tuple  # workloads whose GPUs wait for input; slow
 
     @property
     def cluster(self) -> str:
@@ -110,10 +100,6 @@ class Dossier:
     @cached_property
     def observed_days(self) -> float:
         return sum(span.seconds for span in self.case.history.observed) / DAY
-
-    @cached_property
-    def diagnosed(self) -> Diagnosed:
-        return self.diagnose()
 
     def policy(self, owned: Owned) -> ClassPolicy:
         declared = {str(name): policy for name, policy in self.settings.classes.items()}

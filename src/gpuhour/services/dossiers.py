@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from gpuhour.diagnosis import free, health, held, pending, queues
+from gpuhour.diagnosis import held
 from gpuhour.diagnosis.case import Case
 from gpuhour.ledger.footprints import read_footprints
 from gpuhour.ledger.holdings import read_holdings
-from gpuhour.ledger.idle import read_idle
 from gpuhour.ledger.node_prices import with_node_prices
 from gpuhour.ledger.records import Records
 from gpuhour.ledger.terms import read_terms
-from gpuhour.proposals.dossier import Diagnosed, Dossier, gather_work
+from gpuhour.proposals.dossier import Dossier, gather_work
 from gpuhour.proposals.pools import read_pools
 from gpuhour.services.explaining import read_case
 
@@ -26,7 +25,6 @@ def read_dossier(records: Records) -> Dossier:
         pools=read_pools(case, read_terms(records, case.history)),
         work=work,
         footprints=read_footprints(records, {name: one.pods for name, one in work.items()}, case.history),
-        diagnose=lambda: _diagnose(case, records),
         find_starved=lambda: _starved(case, records),
     )
 
@@ -34,9 +32,3 @@ def read_dossier(records: Records) -> Dossier:
 def _starved(case: Case, records: Records) -> list[str]:
     _, findings = held.divide_held(case, read_holdings(records, with_totals=False))
     return [name for one in findings if one.kind == "starved" for name in one.subjects]
-
-
-def _diagnose(case: Case, records: Records) -> Diagnosed:
-    waiting = [*pending.explain_pods(case), *queues.explain_queued(case)]
-    _, findings = free.divide_free(case, waiting, read_idle(records))
-    return Diagnosed(waiting, [*findings, *queues.queue_findings(case), *health.risks(case)])

@@ -29,7 +29,6 @@ class Trace:
     never: set[int] = field(default_factory=set)
     evicted: set[int] = field(default_factory=set)
     moved: int = 0  # to empty a node
-    repacked: int = 0  # at the start
     switches: list[tuple[int, int, int]] = field(default_factory=list)  # time, row, and 1 for on or -1
     gave_up: bool = False
 
@@ -129,7 +128,6 @@ class Run:
         self._seat([task for task in guests if not shapes[task].gpu])
         for task in tasks:
             if (row := self._where[task]) >= 0:
-                self._trace.repacked += row != self._tasks.home[task]
                 self._begin(task, row, 0, 0)
         for task in left:
             self._queue((task,), 0)
