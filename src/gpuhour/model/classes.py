@@ -13,6 +13,7 @@ WorkClass = Literal[
     "maintenance",
 ]
 CLASSES: tuple[WorkClass, ...] = get_args(WorkClass)
+HELD_OPEN = ("online-inference", "interactive")  # these hold their GPUs whether or not they work
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 
 CORDON = "node.kubernetes.io/unschedulable"
+NOT_READY, UNREACHABLE = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
+DOWN = (NOT_READY, UNREACHABLE)  # the API server gives every pod a toleration of these, for 300 seconds
 _TROUBLE = re.compile(
     r"node\.kubernetes\.io/(unreachable|.*-pressure|network-unavailable|out-of-service)"
     r"|node\.cloudprovider\.kubernetes\.io/.*|karpenter\.sh/unregistered|startup-taint\..*"

@@ -31,6 +31,9 @@ OWNER_LABELS = (*(label for label, _, _ in _BY_LABEL), *_RAY_PARENT)
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"
 _DEEPEST = 16
 
+RECURRING_KINDS = ("CronJob", "CronWorkflow", "ScheduledWorkflow")
+ENDLESS_KINDS = ("Deployment", "StatefulSet", "ReplicaSet")
+
 CLASS_LABEL = "gpuhour.io/class"
 QUEUE_LABELS = (
     "kueue.x-k8s.io/queue-name",

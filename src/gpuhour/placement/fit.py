@@ -21,6 +21,8 @@ Rule = Literal[
     "repelled",  # by the anti-affinity of a pod that is already there
     "spread",
 ]
+# What the node is decides these, and not who else runs on it.
+OF_THE_NODE: tuple[Rule, ...] = ("taint", "selector", "node-affinity", "volume", "device-claim")
 
 
 class Obstacle(NamedTuple):

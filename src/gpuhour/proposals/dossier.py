@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpuhour.diagnosis.case import Case
-from gpuhour.model.classes import ClassPolicy
+from gpuhour.model.classes import HELD_OPEN, ClassPolicy
 from gpuhour.model.cluster import History, Host, Owned, State, is_live
 from gpuhour.model.facts import Pod
 from gpuhour.model.footprints import Footprints, PodUse
@@ -14,11 +14,9 @@ from gpuhour.model.leases import is_burst_pool
 from gpuhour.model.rates import Rate
 from gpuhour.model.settings import Settings
 from gpuhour.model.times import BUCKET, DAY, HOUR, parse_duration
+from gpuhour.model.workloads import RECURRING_KINDS
 from gpuhour.proposals.pools import Pool
 from gpuhour.simulation.backtest import Backtester, Bearable, Scaling, pool_histories
-
-_RECURRING = ("CronJob", "CronWorkflow", "ScheduledWorkflow")
-_HELD_OPEN = ("online-inference", "interactive")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +41,7 @@ class Work:
     @property
     def standing(self) -> bool:
         """It will have pods again, so that a change to it can still save something."""
-        return bool(self.live) or self.newest.workload_kind in _RECURRING
+        return bool(self.live) or self.newest.workload_kind in RECURRING_KINDS
 
 
 def gather_work(state: State, history: History) -> dict[str, Work]:
@@ -55,7 +53,7 @@ def gather_work(state: State, history: History) -> dict[str, Work]:
     for pod in history.pods:
         owned = history.owned.get(pod.uid)
         if owned and (
-            owned.workload in live or owned.work_class in _HELD_OPEN or pod.workload_kind in _RECURRING
+            owned.workload in live or owned.work_class in HELD_OPEN or pod.workload_kind in RECURRING_KINDS
         ):
             past[owned.workload].append(pod)
     hosts = {host.name: host for host in (*history.hosts, *state.hosts) if host.layout.cards}

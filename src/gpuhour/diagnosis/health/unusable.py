@@ -8,13 +8,12 @@ from gpuhour.model.cluster import Host
 from gpuhour.model.facts import Node
 from gpuhour.model.names import Labels, plain
 from gpuhour.model.nvidia import PRODUCT
-from gpuhour.model.taints import marks_leaving, marks_trouble
+from gpuhour.model.taints import DOWN, UNREACHABLE, marks_leaving, marks_trouble
 from gpuhour.model.telemetry import Fault
 
 STARTING_SECONDS = 15 * 60  # for a new node to load its driver and start its device plugin
 MIG_STATE = "nvidia.com/mig.config.state"
 _LEAST = 1e-6
-_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _ABOUT_GPUS = re.compile(r"gpu|xid|nvlink|nvswitch|nvidia|accelerat|dcgm|neuron|(^|_)ecc")
 _ONLY_SLOWS = re.compile(r"warn|throttl|thermal|temperature|power|clock|degrad")
 
@@ -92,12 +91,12 @@ def losses(host: Host, offered_gpus: float, held_gpus: float, faults: Sequence[F
 def _shuts_for_trouble(taint: Mapping[str, str]) -> bool:
     """The taints for readiness follow the node's condition, which is judged itself."""
     key = taint.get("key", "")
-    return marks_trouble(key) and key not in _DOWN and taint.get("effect") != "PreferNoSchedule"
+    return marks_trouble(key) and key not in DOWN and taint.get("effect") != "PreferNoSchedule"
 
 
 def is_down(node: Node) -> bool:
     if node.ready is None:
-        return any(taint.get("key") in _DOWN for taint in node.taints)
+        return any(taint.get("key") in DOWN for taint in node.taints)
     return not node.ready
 
 
@@ -114,7 +113,7 @@ def disables_gpus(condition: Mapping[str, Any]) -> bool:
 
 
 def _is_unreachable(node: Node) -> bool:
-    return any(taint.get("key") == _DOWN[1] for taint in node.taints) or any(
+    return any(taint.get("key") == UNREACHABLE for taint in node.taints) or any(
         one.get("reason") == "NodeStatusUnknown" for one in node.conditions
     )
 

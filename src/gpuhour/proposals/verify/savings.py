@@ -12,12 +12,13 @@ from gpuhour.diagnosis.words import count, listed
 from gpuhour.model.times import DAY, HOUR, Span, format_time
 from gpuhour.model.tracking import Regression, Tracked, Verification
 from gpuhour.model.units import HOURS_PER_MONTH
+from gpuhour.proposals.scalers import Sizing
 from gpuhour.proposals.verify import groups, signs
 from gpuhour.proposals.verify.courses import STEP_HOURS, Course, Flags, Floats, Grid, read_course
 from gpuhour.proposals.verify.groups import MONTH, WEEK, month_of
 from gpuhour.proposals.verify.harm import Harm
 from gpuhour.proposals.verify.sightings import Seen
-from gpuhour.proposals.verify.without import Sizing, cards_without
+from gpuhour.proposals.verify.without import cards_without
 
 _ENOUGH_OBSERVED = 0.5
 _FAR_SHORT = 0.5

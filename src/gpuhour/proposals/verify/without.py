@@ -1,12 +1,9 @@
 """The cards that a pool's old set-up would have had, for the demand that came after a change."""
 
-from typing import Literal
-
 import numpy as np
 
+from gpuhour.proposals.scalers import Sizing
 from gpuhour.proposals.verify.courses import Course, Flags, Floats
-
-Sizing = Literal["fixed", "bounded", "dynamic"]
 
 # An autoscaler that no fact names still shows in nodes that come and go.
 _MOST_RISES_WHEN_FIXED = 2

@@ -11,6 +11,7 @@ from gpuhour.model.cluster import History, Host, State
 from gpuhour.model.resources import extended
 from gpuhour.placement.cards import is_by_card
 from gpuhour.placement.engine import Engine
+from gpuhour.placement.fit import OF_THE_NODE
 from gpuhour.placement.needs import Needs, read_amounts, read_needs
 from gpuhour.simulation.replay.floor import cards_on, suits_layout
 from gpuhour.simulation.replay.jobs import Job
@@ -18,7 +19,6 @@ from gpuhour.simulation.replay.lanes import Lane, Lease, Stay, machine_kind, ren
 from gpuhour.simulation.replay.sizing import is_closed, usual_lease, working
 
 CARD = 840_000  # halves to eighths, and thousandths, are whole numbers of these
-_OF_THE_NODE = ("taint", "selector", "node-affinity", "volume", "device-claim")
 _UNLIMITED = 2**62
 _MANY_PODS = 100  # a node that takes so many runs out of GPUs first
 
@@ -128,7 +128,7 @@ class Ground:
         namespace = pod.namespace if pod.scheduling else ""
         key = id(pod.scheduling), id(pod.demand), namespace, job.model, job.cards
         if key not in self._allowed:
-            refused = [at for one, at in self._empty.check(pod).refused.items() if one.rule in _OF_THE_NODE]
+            refused = [at for one, at in self._empty.check(pod).refused.items() if one.rule in OF_THE_NODE]
             barred = np.logical_or.reduce([np.zeros(len(self.rows), bool), *refused])
             # If its own node refuses it, the node has changed since, and its rules say nothing.
             own = self.of_lane.get(job.home, {}).values()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from gpuhour.model.classes import HELD_OPEN
 from gpuhour.model.cluster import Owned
 from gpuhour.model.proposals import Backtest
 from gpuhour.model.times import HOUR
@@ -12,7 +13,6 @@ from gpuhour.simulation.backtest.run import Trace
 from gpuhour.simulation.backtest.tasks import Tasks
 from gpuhour.simulation.replay.difference import NOTICEABLE
 
-HELD_OPEN = ("online-inference", "interactive")
 BATCH_PATIENCE = 900  # seconds
 
 

@@ -10,7 +10,7 @@ from msgspec import structs
 from gpuhour.model.cluster import History, Host, State
 from gpuhour.model.facts import Pod
 from gpuhour.placement.engine import Engine
-from gpuhour.placement.fit import Fit
+from gpuhour.placement.fit import OF_THE_NODE, Fit
 from gpuhour.simulation.replay.clock import Clock
 from gpuhour.simulation.replay.jobs import Job, read_jobs
 from gpuhour.simulation.replay.lanes import Lane, read_lanes
@@ -18,7 +18,6 @@ from gpuhour.simulation.replay.sizing import usual_lease, working
 from gpuhour.simulation.replay.waves import mark_gangs
 
 MOST_KIN_PODS = 50_000  # with more, replaying pools together takes too long
-_OF_THE_NODE = ("taint", "selector", "node-affinity", "volume", "device-claim")
 _ALWAYS_KEPT = ("priority", "priorityClassName", "hostPorts")
 
 
@@ -99,7 +98,7 @@ class _Survey:
         row = self._engine.index.get(job.home)
         if row is None or not (job.pod.scheduling or self._engine.hosts[row].node.taints):
             return
-        if any(one.rule in _OF_THE_NODE and flags[row] for one, flags in self._fit(job.pod).refused.items()):
+        if any(one.rule in OF_THE_NODE and flags[row] for one, flags in self._fit(job.pod).refused.items()):
             kept = {name: value for name, value in job.pod.scheduling.items() if name in _ALWAYS_KEPT}
             affinity = job.pod.scheduling.get("affinity")
             if isinstance(affinity, dict) and "podAntiAffinity" in affinity:

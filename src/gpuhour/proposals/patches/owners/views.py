@@ -10,13 +10,13 @@ import msgspec
 from gpuhour.model.facts import NamedContainer, Pod
 from gpuhour.model.names import Labels
 from gpuhour.model.owners import OwnerKind, Path
+from gpuhour.model.taints import DOWN
 from gpuhour.proposals.patches.owners.amounts import has_gpus, respelled
 from gpuhour.proposals.patches.owners.subject import Subject, is_described
 
 Json = dict[str, Any]
 
 _INJECTED = re.compile(r"istio-(proxy|init|validation)|linkerd-(proxy|init)|queue-proxy|vault-agent(-init)?")
-_GIVEN_TO_ALL = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _REPLICA = re.compile(r"-(master|worker|chief|ps|evaluator|launcher)-\w+$")
 _BARE_TEMPLATE = OwnerKind("", "", "", ("spec",))
 
@@ -145,7 +145,7 @@ def _is_given(toleration: Json, pod: Pod) -> bool:
     """By the API server or the DaemonSet controller, and so not in the template."""
     if pod.workload_kind == "DaemonSet":
         return str(toleration.get("key")).startswith("node.kubernetes.io/")
-    return toleration.get("key") in _GIVEN_TO_ALL and toleration.get("tolerationSeconds") == 300
+    return toleration.get("key") in DOWN and toleration.get("tolerationSeconds") == 300
 
 
 def _container(one: NamedContainer) -> Json:

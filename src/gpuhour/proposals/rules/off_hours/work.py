@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuhour.model.classes import HELD_OPEN
 from gpuhour.model.cluster import Owned
 from gpuhour.model.facts import Pod
 from gpuhour.model.times import BUCKET, DAY, Span, gaps
@@ -12,7 +13,6 @@ from gpuhour.placement.room import Ints
 from gpuhour.proposals.demand import Requests
 from gpuhour.proposals.dossier import Dossier
 
-_HELD_OPEN = ("online-inference", "interactive")
 _BENCH_DAYS = 3
 _ENDING = ("Job", "CronJob", "Workflow")  # without a GPU too, these lose their work with their node
 _LONGEST_GAP = 3 * BUCKET  # of missing readings that are taken to be like those around them
@@ -22,7 +22,7 @@ def is_held_open(pod: Pod, owned: Owned) -> bool:
     """A bare pod or a Ray cluster that has stood for days is someone's workbench, and not a job."""
     days = ((pod.finished or pod.last_seen) - (pod.bound or pod.first_seen or pod.last_seen)) / DAY
     bench = pod.workload_kind in ("Pod", "RayCluster") and days >= _BENCH_DAYS
-    return bool(pod.node) and (bench or owned.work_class in _HELD_OPEN)
+    return bool(pod.node) and (bench or owned.work_class in HELD_OPEN)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from gpuhour.model.facts import Pod
+from gpuhour.model.workloads import RECURRING_KINDS
 from gpuhour.placement.engine import Engine
 from gpuhour.placement.room import Flags
 from gpuhour.proposals.dossier import Dossier
 
 _STATELESS = ("Deployment", "ReplicaSet", "Rollout", "DaemonSet")
-_RECURRING = ("CronJob", "CronWorkflow", "ScheduledWorkflow")
 
 
 def restartable(dossier: Dossier, pod: Pod) -> bool:
@@ -24,7 +24,7 @@ def rolls_safely(dossier: Dossier, pod: Pod) -> bool:
     """A change to its template loses no work: it rolls as any release does, or waits for a new run."""
     owned = dossier.case.state.owned.get(pod.uid) or dossier.case.history.owned.get(pod.uid)
     serves = owned is not None and owned.work_class == "online-inference"
-    return serves or pod.workload_kind in _RECURRING or restartable(dossier, pod)
+    return serves or pod.workload_kind in RECURRING_KINDS or restartable(dossier, pod)
 
 
 def rehome(engine: Engine, pods: Iterable[Pod], allowed: Flags) -> Pod | None:

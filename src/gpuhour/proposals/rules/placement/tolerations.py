@@ -8,10 +8,9 @@ from gpuhour.diagnosis.bodies import Json, mappings, text
 from gpuhour.model.facts import Pod
 from gpuhour.model.proposals import Patch, Ref
 from gpuhour.model.scheduling import Toleration
+from gpuhour.model.taints import DOWN
 from gpuhour.placement.node_rules import Taint, tolerates
 from gpuhour.proposals.drafts import Decline, Edit
-
-_ADMITTED = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def _admits(stated: Json, taints: Sequence[Taint]) -> bool:
@@ -34,7 +33,7 @@ def drop_tolerations(workload: str, pod: Pod, taints: Sequence[Taint], harm: str
     before = [
         one
         for one in mappings(pod.scheduling.get("tolerations"))
-        if not (one.get("key") in _ADMITTED and one.get("tolerationSeconds", 300) == 300)
+        if not (one.get("key") in DOWN and one.get("tolerationSeconds", 300) == 300)
     ]
     after = [one for one in before if not _admits(one, taints)]
 

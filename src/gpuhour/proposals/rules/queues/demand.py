@@ -13,11 +13,11 @@ from gpuhour.model.cluster import is_waiting
 from gpuhour.model.facts import Pod
 from gpuhour.model.names import plain
 from gpuhour.model.times import BUCKET
+from gpuhour.model.workloads import ENDLESS_KINDS
 from gpuhour.proposals.dossier import Dossier
 
 LONG_WAIT = 900
 BATCH = ("distributed-training", "single-gpu-batch", "opportunistic")
-_SERVICES = ("Deployment", "StatefulSet", "ReplicaSet")
 _MOST_SHAPES = 200  # of pods that wait now
 
 
@@ -124,7 +124,7 @@ def read_jobs(
             if (arrival := max(first, min(asked, start))) < end and start <= end:
                 # A service that runs at a low priority is still no job for a queue.
                 name = owned.work_class
-                name = "online-inference" if name in BATCH and pod.workload_kind in _SERVICES else name
+                name = "online-inference" if name in BATCH and pod.workload_kind in ENDLESS_KINDS else name
                 key = pool, name, owned.team if name in BATCH else ""
                 found[key].append(Job(owned.workload, [pod], arrival, start, end))
     return {

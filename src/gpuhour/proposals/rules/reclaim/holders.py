@@ -13,12 +13,12 @@ from gpuhour.model.facts import Pod
 from gpuhour.model.footprints import Footprint, PodUse
 from gpuhour.model.groups import group_of
 from gpuhour.model.times import Span
+from gpuhour.model.workloads import ENDLESS_KINDS
 from gpuhour.proposals.dossier import Dossier, Work
 from gpuhour.proposals.rules.reclaim.quiet import Life, Spell, quiet_spells
 
 Role = Literal["notebook", "service", "job", "holder"]
 
-_ENDLESS = ("Deployment", "StatefulSet", "ReplicaSet")
 _UNMEASURED = PodUse()
 
 
@@ -67,7 +67,7 @@ class Holder:
         work_class, kind = self.work.owned.work_class, self.work.newest.workload_kind
         if work_class == "interactive":
             return "notebook"
-        if work_class == "online-inference" or kind in _ENDLESS:
+        if work_class == "online-inference" or kind in ENDLESS_KINDS:
             return "service"
         return "holder" if kind in ("Pod", "RayCluster") and len(self.job) == len(self.members) else "job"
 
