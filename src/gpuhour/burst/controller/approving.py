@@ -7,9 +7,7 @@ approval is used twice. An approval's status only reports that.
 from gpuhour.burst.controller import borders
 from gpuhour.burst.controller.records import Records
 from gpuhour.burst.controller.tools import Tools
-from gpuhour.model.burst.plans import Approval, Plan
-
-OPEN = ("AwaitingApproval", "Approved")
+from gpuhour.model.burst.plans import OPEN_PHASES, Approval, Plan
 
 
 def take_decisions(tools: Tools, records: Records) -> None:
@@ -59,7 +57,7 @@ def _void(records: Records, approval: Approval, plan: Plan | None) -> str:
     if why := borders.mismatch(approval, plan):
         return why
     # A rejection still stops what an approved plan has not bought yet.
-    if plan.status.phase not in (OPEN if approval.spec.decision == "Reject" else OPEN[:1]):
+    if plan.status.phase not in (OPEN_PHASES if approval.spec.decision == "Reject" else OPEN_PHASES[:1]):
         return f"The plan is already {plan.status.phase.lower()}."
     why = borders.outdated(plan, records.policies.get(plan.spec.policy))
     return why and f"The plan no longer holds. {why}"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpuhour.burst.controller import borders, conditions
-from gpuhour.burst.controller.approving import OPEN
 from gpuhour.burst.controller.buying import buy, free_places, numbered
 from gpuhour.burst.controller.records import Records, number_of
 from gpuhour.burst.controller.retiring import hourly_cost, leaving_for
@@ -16,7 +15,7 @@ from gpuhour.burst.planning.compare import compare, recheck
 from gpuhour.burst.planning.detect import detect
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import Meta
-from gpuhour.model.burst.plans import Plan, PlanSpec, PodRef, Quote, Rejection
+from gpuhour.model.burst.plans import OPEN_PHASES, Plan, PlanSpec, PodRef, Quote, Rejection
 from gpuhour.model.burst.policies import Policy
 from gpuhour.model.facts import Pod
 
@@ -35,7 +34,9 @@ class Standing:
 
 def close_outdated(tools: Tools, records: Records) -> None:
     for plan in list(records.plans.values()):
-        why = plan.status.phase in OPEN and borders.outdated(plan, records.policies.get(plan.spec.policy))
+        why = plan.status.phase in OPEN_PHASES and borders.outdated(
+            plan, records.policies.get(plan.spec.policy)
+        )
         if why and tools.fresh(records.at):
             with tools.step("planning", plan.name):
                 _close(tools, records, plan, "PolicyChanged", why)
@@ -79,7 +80,7 @@ def _need(sight: Sight, policy: Policy) -> Sequence[Pod]:
 
 def _open_plans(records: Records, policy: Policy) -> list[Plan]:
     plans = records.plans_of(policy)
-    return [one for one in plans if one.status.phase in OPEN and not borders.outdated(one, policy)]
+    return [one for one in plans if one.status.phase in OPEN_PHASES and not borders.outdated(one, policy)]
 
 
 def _awaiting(need: Sequence[Pod], plan: Plan) -> Standing:

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 
-from gpuhour.burst.controller.approving import OPEN
 from gpuhour.burst.controller.conditions import age, find
 from gpuhour.burst.controller.records import SETTLED, Records, number_of
 from gpuhour.burst.controller.tools import Tools
-from gpuhour.model.burst.plans import Plan
+from gpuhour.model.burst.plans import OPEN_PHASES, Plan
 from gpuhour.model.times import HOUR
 
 _DAY = 24 * HOUR
@@ -24,7 +23,7 @@ def prune(tools: Tools, records: Records, plans: list[Plan]) -> None:
         in_view = max(HOUR, policy.spec.timing.cooldown_seconds if policy else 0)
         for plan in own:
             ends = [one.terminated_at for one in plan.status.receipts]
-            if plan.status.phase in OPEN or plan.name in in_use or not all(ends):
+            if plan.status.phase in OPEN_PHASES or plan.name in in_use or not all(ends):
                 continue
             closed = find(plan.status.conditions, "Closed")
             since = age(closed.last_transition_time if closed else plan.metadata.creation_timestamp, now)

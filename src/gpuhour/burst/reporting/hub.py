@@ -18,8 +18,7 @@ from gpuhour.model.burst.exchange import PATH, Decision, Push, Reply
 from gpuhour.model.burst.locations import Location, LocationSpec
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import Meta
-from gpuhour.model.burst.overview import OPEN_PHASES
-from gpuhour.model.burst.plans import Approval, Plan
+from gpuhour.model.burst.plans import OPEN_PHASES, Approval, Plan
 from gpuhour.model.burst.policies import Policy
 from gpuhour.model.errors import BadInput, Unavailable, excerpt
 from gpuhour.services.hub_files import read_token, read_trust

@@ -18,8 +18,8 @@ from gpuhour.hub.state import Hub
 from gpuhour.model.access import Scope
 from gpuhour.model.alerts import Alert
 from gpuhour.model.burst.exchange import MOST_TROUBLES, Decision, Push, Reply, Standing, awaits_review
-from gpuhour.model.burst.overview import OPEN_PHASES, Overview, overview_of
-from gpuhour.model.burst.plans import ApprovalSpec, Plan, PodRef
+from gpuhour.model.burst.overview import Overview, overview_of
+from gpuhour.model.burst.plans import OPEN_PHASES, ApprovalSpec, Plan, PodRef
 from gpuhour.model.burst.policies import Policy, Timing
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.times import DAY, to_datetime

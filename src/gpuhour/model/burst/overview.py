@@ -7,11 +7,10 @@ from datetime import datetime
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import Condition
-from gpuhour.model.burst.plans import Plan, Quote, Receipt
+from gpuhour.model.burst.plans import OPEN_PHASES, Plan, Quote, Receipt
 from gpuhour.model.burst.policies import Policy
 from gpuhour.model.times import HOUR
 
-OPEN_PHASES = ("AwaitingApproval", "Approved")
 _CLOSED_PLANS = 5
 
 

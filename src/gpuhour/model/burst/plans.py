@@ -7,6 +7,8 @@ from msgspec import field
 
 from gpuhour.model.burst.meta import Condition, Custom, Part
 
+OPEN_PHASES = ("AwaitingApproval", "Approved")
+
 
 class Offer(Part, frozen=True, kw_only=True):
     """One way to get a machine. Prices are in US dollars."""
