@@ -1,12 +1,12 @@
 """Tracked proposals in each format. JSON and CSV are the same for every `proposals` command."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from gpuhour.diagnosis.words import count, listed, number
 from gpuhour.model.times import format_time, to_datetime
 from gpuhour.model.tracking import Tracked, Tracking, Verification
-from gpuhour.proposals.verify.groups import promised
+from gpuhour.proposals.verify.totals import realised_totals
 from gpuhour.render import words
 from gpuhour.render.amounts import money
 from gpuhour.render.as_csv import as_line, as_number, as_text
@@ -201,36 +201,6 @@ def _verified(result: Tracking) -> Iterator[Block]:
                 "lead",
             )
     yield from (outcome(one, result) for one in result.proposals)
-
-
-class Total(NamedTuple):
-    """Of the changes whose saving is known and that were not undone."""
-
-    currency: str
-    changes: int
-    realised: float
-    promised: float
-    so_far: float
-    provisional: bool
-
-
-def realised_totals(result: Tracking) -> Iterator[Total]:
-    saving = list(filter(_saves, result.proposals))
-    for currency in sorted({one.currency for one in saving}):
-        own = [one for one in saving if one.currency == currency]
-        found = [one.verification for one in own if one.verification]
-        realised = sum(one.realised_monthly_saving or 0 for one in found)
-        so_far = sum(one.realised_so_far or 0 for one in found)
-        yield Total(
-            currency, len(own), realised, promised(own), so_far, any(one.provisional for one in found)
-        )
-
-
-def _saves(one: Tracked) -> bool:
-    found = one.verification
-    if found is None or found.realised_monthly_saving is None:
-        return False
-    return all(flagged.code != "reverted" for flagged in found.regressions)
 
 
 def outcome(one: Tracked, result: Tracking) -> Entry:

@@ -19,12 +19,13 @@ from gpuhour.model.proposals import Proposals
 from gpuhour.model.times import to_datetime
 from gpuhour.model.tracking import Tracked, Tracking
 from gpuhour.proposals.verify import lifecycle
+from gpuhour.proposals.verify.totals import realised_totals
 from gpuhour.render import words
 from gpuhour.render.proposals import wording
 from gpuhour.render.proposals.detail import ROLLBACK_FOLDER
 from gpuhour.render.proposals.diffs import diffs
 from gpuhour.render.proposals.patches import write_patches
-from gpuhour.render.tracking import outcome, realised_totals, render_tracking, status_of, tracking_dict
+from gpuhour.render.tracking import outcome, render_tracking, status_of, tracking_dict
 from gpuhour.services import redacting, tracking
 
 router = APIRouter()

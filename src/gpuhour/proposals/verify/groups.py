@@ -66,13 +66,3 @@ def _parts(*choices: Sequence[float]) -> list[float]:
     weights = next(one for one in choices if any(one))
     total = sum(weights)
     return [weight / total for weight in weights]
-
-
-def promised(rounds: Iterable[Tracked]) -> float:
-    """Monthly cash. Of two that overlap, only the larger counts."""
-    counted, total = set[str](), 0.0
-    for promise in sorted((one.promise for one in rounds), key=lambda one: -(one.monthly_saving or 0)):
-        if counted.isdisjoint(promise.overlaps):
-            counted.add(promise.id)
-            total += promise.monthly_saving or 0
-    return total
