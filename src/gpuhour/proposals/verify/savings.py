@@ -18,6 +18,7 @@ from gpuhour.proposals.verify.courses import STEP_HOURS, Course, Flags, Floats, 
 from gpuhour.proposals.verify.groups import MONTH, WEEK, month_of
 from gpuhour.proposals.verify.harm import Harm
 from gpuhour.proposals.verify.sightings import Seen
+from gpuhour.proposals.verify.totals import promised
 from gpuhour.proposals.verify.without import cards_without
 
 _ENOUGH_OBSERVED = 0.5
@@ -67,7 +68,7 @@ def verify(group: Sequence[Tracked], facts: Facts) -> Iterator[tuple[Tracked, Ve
         gone = [undone.get(one.key, (span.end,))[0] < span.end for one in wave]
         in_force = [one for one, _ in standing]
         lasting = [one for one, left in zip(wave, gone, strict=True) if not left or all(gone)]
-        short = _shortfall(whole, groups.promised([*in_force, *lasting]) - groups.promised(in_force))
+        short = _shortfall(whole, promised([*in_force, *lasting]) - promised(in_force))
         for one, share in zip(wave, groups.shares(wave, gone), strict=True):
             reverted = [Regression("reverted", undone[one.key][1])] if one.key in undone else []
             found = replace(
