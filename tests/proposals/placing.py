@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpuhour.diagnosis.case import Case
 from gpuhour.model.classes import Signs, classify
-from gpuhour.model.cluster import History, Owned, State
+from gpuhour.model.cluster import History, Owned, State, workload_of
 from gpuhour.model.footprints import Footprints
 from gpuhour.model.names import Labels
 from gpuhour.model.platform import read_platform
@@ -15,7 +15,6 @@ from gpuhour.placement.engine import Engine
 from gpuhour.proposals.dossier import Dossier, gather_work
 from gpuhour.proposals.pools import read_pools
 from gpuhour.proposals.rules import placement
-from gpuhour.proposals.rules.placement.strain import workload_of
 from gpuhour.sources.objects.snapshot import Snapshot
 from tests.builders import at, node, pod, seconds
 from tests.placement.states import host_of

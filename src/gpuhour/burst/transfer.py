@@ -15,9 +15,8 @@ from msgspec.structs import asdict
 
 from gpuhour.burst import config
 from gpuhour.burst.planning.packing import gpus_asked
-from gpuhour.burst.planning.prices import workload_of
 from gpuhour.kube.client import KubeClient
-from gpuhour.model.cluster import State, is_live
+from gpuhour.model.cluster import State, is_live, workload_of
 from gpuhour.model.errors import GpuhourError
 from gpuhour.model.times import HOUR
 from gpuhour.sources.metrics.selection import parse_filters

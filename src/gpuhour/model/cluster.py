@@ -84,6 +84,10 @@ class History(_Cluster):
     observed: Sequence[Span] = ()
 
 
+def workload_of(pod: Pod) -> str:
+    return f"{pod.namespace}/{pod.workload_kind}/{pod.workload_name or pod.name}"
+
+
 def is_live(pod: Pod) -> bool:
     return pod.finished is None and pod.phase not in FINISHED
 

@@ -11,6 +11,7 @@ from gpuhour.diagnosis.bodies import once
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.plans import Offer, Quote, Transfer
 from gpuhour.model.burst.policies import Policy
+from gpuhour.model.cluster import workload_of
 from gpuhour.model.facts import Pod
 from gpuhour.model.list_prices import list_price
 from gpuhour.model.names import positive_number
@@ -22,10 +23,6 @@ DECLARED = "gpuhour.io/transfer-gb-per-gpu-hour"  # a pod's annotation
 ASSUMED_GB = 5.0
 # The clouds' first tier for data sent to the internet, which is where a tunnel's packets go.
 PRICE_PER_GB = {"aws": 0.09, "gcp": 0.12, "azure": 0.087, "onprem": 0.02}
-
-
-def workload_of(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.workload_kind}/{pod.workload_name}"
 
 
 def traffic_of(view: View, policy: Policy, pod: Pod) -> Transfer:

@@ -11,7 +11,7 @@ from gpuhour.diagnosis.pending.fleet import Fleet
 from gpuhour.diagnosis.pending.moves import Effort
 from gpuhour.diagnosis.pending.turns import Line
 from gpuhour.diagnosis.pending.view import View
-from gpuhour.model.cluster import Owned, is_waiting
+from gpuhour.model.cluster import Owned, is_waiting, workload_of
 from gpuhour.model.explanation import Pending
 from gpuhour.model.facts import Pod
 
@@ -88,9 +88,7 @@ def _pools(fleet: Fleet, pod: Pod) -> list[str]:
 
 def _pending(case: Case, pod: Pod, answer: Answer, from_queue: Sequence[str]) -> Pending:
     state, waits = case.state, is_waiting(pod)
-    owned = state.owned.get(pod.uid) or Owned(
-        f"{pod.namespace}/{pod.workload_kind}/{pod.workload_name or pod.name}", work_class=""
-    )
+    owned = state.owned.get(pod.uid) or Owned(workload_of(pod), work_class="")
     waited = max(0, state.at - pod.created) if waits and pod.created is not None else None
     heard = autoscalers.said_of(case, pod) if waits else []
     if waits and answer.cause not in ("queued", "gated"):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from gpuhour.diagnosis.words import count, duration, listed
-from gpuhour.model.cluster import held_span, waited_span
+from gpuhour.model.cluster import held_span, waited_span, workload_of
 from gpuhour.model.facts import Pod
 from gpuhour.model.times import HOUR, Span
 from gpuhour.model.tracking import Regression
-from gpuhour.proposals.verify.sightings import Seen, workload_of
+from gpuhour.proposals.verify.sightings import Seen
 
 _LONG_WAIT = 600
 _WORSE = 2  # times the earlier rate

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuhour.model.cluster import History, Host, State, held_span, is_live
+from gpuhour.model.cluster import History, Host, State, held_span, is_live, workload_of
 from gpuhour.model.demand import shares
 from gpuhour.model.facts import Object, Pod
 from gpuhour.model.hardware import model_matches
@@ -26,10 +26,6 @@ class Sighting(NamedTuple):
     holds: bool
     good: int  # nodes, pods or objects that show it
     bad: int
-
-
-def workload_of(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.workload_kind}/{pod.workload_name}"
 
 
 def cards_held(pod: Pod, host: Host) -> float:

@@ -10,7 +10,7 @@ from gpuhour.diagnosis.bodies import once
 from gpuhour.diagnosis.free.takers import NOTABLE
 from gpuhour.diagnosis.free.typical import Typical, typical_requests
 from gpuhour.diagnosis.words import count, listed, quantity
-from gpuhour.model.cluster import State, is_live, is_waiting
+from gpuhour.model.cluster import State, is_live, is_waiting, workload_of
 from gpuhour.model.effects import Effect
 from gpuhour.model.facts import Pod
 from gpuhour.model.proposals import Canary, Declined, Sign
@@ -20,7 +20,7 @@ from gpuhour.proposals.drafts import Decline, Draft, PodChange, attempt
 from gpuhour.proposals.patches.owners import change_pods
 from gpuhour.proposals.pools import Pool
 from gpuhour.proposals.rules.placement.moving import rolls_safely
-from gpuhour.proposals.rules.placement.strain import Survey, Taker, require_history, workload_of
+from gpuhour.proposals.rules.placement.strain import Survey, Taker, require_history
 
 _STEPS = {"cpu": 0.5, "memory": 2**30}
 _DEEPEST_MEMORY_CUT = 0.5

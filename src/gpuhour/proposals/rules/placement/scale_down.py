@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuhour.diagnosis.autoscalers.staying import NORMAL_DELAY
 from gpuhour.diagnosis.words import count
+from gpuhour.model.cluster import workload_of
 from gpuhour.model.proposals import Declined, Sign
 from gpuhour.model.times import HOUR
 from gpuhour.placement.engine import Engine
@@ -17,7 +18,7 @@ from gpuhour.proposals.pools import Pool
 from gpuhour.proposals.rules.placement import kept as nodes
 from gpuhour.proposals.rules.placement.kept import Kept
 from gpuhour.proposals.rules.placement.moving import rehome
-from gpuhour.proposals.rules.placement.strain import require_history, workload_of
+from gpuhour.proposals.rules.placement.strain import require_history
 from gpuhour.proposals.rules.placement.unblocking import Lift, is_liftable, lift, require_restartable
 
 _MOST_TRIED = 50

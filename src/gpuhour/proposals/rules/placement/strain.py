@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuhour.diagnosis.free.findings import notable_hours
 from gpuhour.diagnosis.words import count, duration, listed
+from gpuhour.model.cluster import workload_of
 from gpuhour.model.facts import Pod
 from gpuhour.model.times import HOUR
 from gpuhour.proposals.dossier import Dossier
@@ -14,10 +15,6 @@ from gpuhour.proposals.drafts import Decline
 LEAST_DAYS = 3
 _LONG_WAIT, _LONG_WAIT_NOW = 4 * HOUR, HOUR
 _LEAST_NODE_HOURS, _LEAST_NODE_SHARE = 24, 0.05
-
-
-def workload_of(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.workload_kind}/{pod.workload_name or pod.name}"
 
 
 def require_history(dossier: Dossier) -> None:

@@ -11,13 +11,13 @@ from gpuhour.diagnosis.free.emptiness import Emptiness
 from gpuhour.diagnosis.free.sweep import A_MOMENT, Sweep
 from gpuhour.diagnosis.free.takers import NOTABLE, excess_of
 from gpuhour.diagnosis.free.wants import Want
-from gpuhour.model.cluster import History
+from gpuhour.model.cluster import History, workload_of
 from gpuhour.model.facts import ANY_NODE, Pod
 from gpuhour.model.times import HOUR, Span, clip
 from gpuhour.placement.room import Flags, Floats
 from gpuhour.proposals.dossier import Dossier
 from gpuhour.proposals.rules.placement.pins import pin_kind
-from gpuhour.proposals.rules.placement.strain import Survey, Taker, Waits, workload_of
+from gpuhour.proposals.rules.placement.strain import Survey, Taker, Waits
 
 MOST_PODS = 12_000  # that have ended. Binding each in the engine is most of the cost
 _UNITS = 600

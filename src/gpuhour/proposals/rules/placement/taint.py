@@ -9,7 +9,7 @@ from msgspec import structs
 from gpuhour.diagnosis.health.fleet import Fleet
 from gpuhour.diagnosis.health.intruders import belongs, dedicating, ordinary_pods, tolerations_of
 from gpuhour.diagnosis.words import count, listed
-from gpuhour.model.cluster import is_live, is_waiting
+from gpuhour.model.cluster import is_live, is_waiting, workload_of
 from gpuhour.model.effects import Effect
 from gpuhour.model.facts import Pod
 from gpuhour.model.proposals import Declined, Sign
@@ -23,7 +23,7 @@ from gpuhour.proposals.patches.pools import taint_nodes
 from gpuhour.proposals.pools import Pool
 from gpuhour.proposals.rules.placement import kept as nodes
 from gpuhour.proposals.rules.placement.moving import rehome, rolls_safely
-from gpuhour.proposals.rules.placement.strain import Survey, require_history, workload_of
+from gpuhour.proposals.rules.placement.strain import Survey, require_history
 from gpuhour.proposals.rules.placement.tolerations import drop_tolerations, without_tolerations
 
 TAINT = Taint("nvidia.com/gpu", "present", "NoSchedule")

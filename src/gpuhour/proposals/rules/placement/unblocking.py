@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gpuhour.diagnosis.autoscalers import Stay, karpenter
 from gpuhour.diagnosis.autoscalers.budgets import budgets_of
 from gpuhour.diagnosis.bodies import mappings, text, whole, words
-from gpuhour.model.cluster import Host
+from gpuhour.model.cluster import Host, workload_of
 from gpuhour.model.facts import Pod
 from gpuhour.model.proposals import Patch, Ref, Sign
 from gpuhour.placement.engine import stays_with_node
@@ -13,7 +13,6 @@ from gpuhour.proposals.dossier import Dossier
 from gpuhour.proposals.drafts import Decline, Edit, PodChange
 from gpuhour.proposals.patches.owners import change_pods
 from gpuhour.proposals.rules.placement.moving import restartable
-from gpuhour.proposals.rules.placement.strain import workload_of
 
 _APP_LABELS = ("k8s-app", "app.kubernetes.io/name", "app")
 _REASONS = ("Empty", "Drifted", "Underutilized")
