@@ -31,6 +31,10 @@ class Host:
     def pool(self) -> str:
         return self.platform.pool
 
+    @property
+    def span(self) -> Span:
+        return Span(self.node.start, self.node.end)
+
 
 @dataclass(frozen=True, slots=True)
 class Owned:

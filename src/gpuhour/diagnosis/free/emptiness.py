@@ -77,5 +77,5 @@ class Emptiness:
     def _lives(self) -> dict[str, list[Span]]:
         found = defaultdict(list)
         for host in self._case.history.hosts:
-            found[host.name].append(Span(host.node.start, host.node.end))
+            found[host.name].append(host.span)
         return {name: merge(spans) for name, spans in found.items()}

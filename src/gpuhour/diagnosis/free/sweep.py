@@ -31,7 +31,7 @@ class Sweep:
     def __init__(self, case: Case, emptiness: Emptiness) -> None:
         history = self._history = case.history
         # Every node has its row from the start, as it was for longest: changing one is costly.
-        usual = {host.name: host for host in sorted(history.hosts, key=lambda host: _life(host).seconds)}
+        usual = {host.name: host for host in sorted(history.hosts, key=lambda host: host.span.seconds)}
         hosts = [usual[name] for name in sorted(usual)]
         objects = {(one.kind, one.group, one.namespace, one.name): one for one in history.objects}
         engine = Engine(State(hosts=hosts, objects=list(objects.values()), namespaces=history.namespaces))
@@ -39,7 +39,7 @@ class Sweep:
         self.fleet = Fleet(case, engine, self._load, history.pods, emptiness)
         self.fleet.present[:] = False
         self._waiting = Waiting(history, engine)
-        self._hosts = Timeline([(host, _life(host)) for host in history.hosts])
+        self._hosts = Timeline([(host, host.span) for host in history.hosts])
         self._waits = Timeline([(wait, span) for wait, span in _waits(history) if _lasts(span)])
         births = {(host.name, host.node.created) for host in history.hosts}
         starting = [(name, Span(at, at + STARTING_SECONDS)) for name, at in births if at]
@@ -87,10 +87,6 @@ class Sweep:
         self._waiting.remove(served)
         self._waiting.add(waiting)
         fleet.refresh(touched, at, looking_ahead=True)
-
-
-def _life(host: Host) -> Span:
-    return Span(host.node.start, host.node.end)
 
 
 def _lasts(wait: Span | None) -> bool:

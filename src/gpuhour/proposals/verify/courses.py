@@ -71,7 +71,7 @@ def read_course(
 
     def usual(items: Iterable[tuple[Host, float]]) -> float:
         return (
-            float(grid.level((_span(host), amount) for host, amount in items)[earlier].mean())
+            float(grid.level((host.span, amount) for host, amount in items)[earlier].mean())
             if earlier.any()
             else 0
         )
@@ -80,12 +80,12 @@ def read_course(
     old_cards = usual((host, host.layout.cards) for host in prices)
     held, demand, elsewhere = _demand(seen, grid, group, before)
     return Course(
-        cards=grid.level((_span(host), host.layout.cards) for host in hosts),
+        cards=grid.level((host.span, host.layout.cards) for host in hosts),
         unpriced=grid.level(
-            (_span(host), host.layout.cards) for host in hosts if host.cost_per_gpu_hour is None
+            (host.span, host.layout.cards) for host in hosts if host.cost_per_gpu_hour is None
         ),
-        cost=grid.level((_span(host), cost) for host, cost in priced),
-        kept_cost=grid.level((_span(host), cost) for host, cost in priced if host.name in kept),
+        cost=grid.level((host.span, cost) for host, cost in priced),
+        kept_cost=grid.level((host.span, cost) for host, cost in priced if host.name in kept),
         elsewhere=elsewhere,
         held=held,
         demand=demand,
@@ -95,12 +95,8 @@ def read_course(
     )
 
 
-def _span(host: Host) -> Span:
-    return Span(host.node.start, host.node.end)
-
-
 def _seconds(host: Host, span: Span) -> int:
-    return _span(host).within(span).seconds
+    return host.span.within(span).seconds
 
 
 def _later_prices(old: Sequence[Host], new: Sequence[Host]) -> dict[Host, float]:
@@ -129,8 +125,8 @@ def _prices(hosts: Sequence[Host]) -> dict[tuple[object, ...], dict[str, float]]
     for host in hosts:
         if host.cost_per_gpu_hour is not None:
             total = sums[_kind(host), host.name]
-            total[0] += host.cost_per_gpu_hour * _span(host).seconds
-            total[1] += _span(host).seconds
+            total[0] += host.cost_per_gpu_hour * host.span.seconds
+            total[1] += host.span.seconds
     found: dict[tuple[object, ...], dict[str, float]] = defaultdict(dict)
     for (kind, name), (cost, seconds) in sums.items():
         found[kind][name] = cost / seconds
@@ -172,7 +168,7 @@ def _cost_away(
     pools = {name: seen.pools.get(name, []) for name in {host.pool for _, _, host in away}}
     made = {name for name, hosts in pools.items() if not any(_seconds(host, before) for host in hosts)}
     parts = [one for one in away if one[2].pool not in made]
-    parts += [(_span(host), host.layout.cards, host) for name in made for host in pools[name]]
+    parts += [(host.span, host.layout.cards, host) for name in made for host in pools[name]]
     return [(span, cards * (host.cost_per_gpu_hour or 0)) for span, cards, host in parts]
 
 

@@ -82,10 +82,7 @@ class Seen:
         return self._sightings[key]
 
     def _of_nodes(self, sign: Sign) -> Iterator[Sighting]:
-        past = [
-            (Span(host.node.start, host.node.end), _node_shows(host, sign))
-            for host in self.pools.get(sign.subject, ())
-        ]
+        past = [(host.span, _node_shows(host, sign)) for host in self.pools.get(sign.subject, ())]
         counts = list(_tally(past, self.history.observed))
         if self.state and self.state.hosts:
             now = [

@@ -16,9 +16,7 @@ _TRACE = 1e-6
 def moved_backtest(dossier: Dossier, moved: Sequence[tuple[Pod, int]], nodes: Collection[str]) -> Backtest:
     """Each moved pod starts at its time. A pod that came while those nodes were overfull waits that out."""
     history, engine = dossier.case.history, dossier.case.engine
-    hosts = [
-        (Span(one.node.start, one.node.end), one.layout.cards) for one in history.hosts if one.name in nodes
-    ]
+    hosts = [(one.span, one.layout.cards) for one in history.hosts if one.name in nodes]
     uids = {pod.uid for pod, _ in moved}
     others = [
         (span, engine.gpus_of(pod))

@@ -57,7 +57,7 @@ def draft(
             "estimated": offer.estimated,
         },
         edit=edit,
-        steps=[*_steps(work, need, move, server)],
+        steps=[*_steps(work, move, server)],
         rollback=[
             f"Apply the rollback patch, which sends its pods back to {work.pool}. They wait there for room."
         ],
@@ -96,7 +96,7 @@ def _prices(dossier: Dossier, move: Move, load: Load, price: float) -> str:
     )
 
 
-def _steps(work: Work, need: Need, move: Move, server: Server | None) -> Iterator[str]:
+def _steps(work: Work, move: Move, server: Server | None) -> Iterator[str]:
     offer, nodes = move.offer, count(move.nodes_to_add, "node")
     if offer.pool and move.nodes_to_add:
         yield f"Add {nodes} of {offer.card.name} to {offer.pool.name}, which lacks the room."
