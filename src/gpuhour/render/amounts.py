@@ -65,6 +65,12 @@ def money(amount: float | None, currency: str) -> str:
     return Scale.of_money(Decimal(str(10 * abs(amount or 0))), currency).text(amount)
 
 
+def usd(amount: float | None) -> str:
+    if amount is None:
+        return UNPRICED
+    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
 def _sum(amounts: Sequence[Amount]) -> Amount:
     known = [float(amount) for amount in amounts if amount is not None]
     return sum(known) if known else None

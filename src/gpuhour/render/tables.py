@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gpuhour.model.report import Measures, Row
 from gpuhour.render.amounts import SYMBOLS, Amount
 from gpuhour.render.view import View, cost_parts, gpu_parts
-from gpuhour.render.words import DASH, UNKNOWN, dimension_name, key_name, percent, plural, printable
+from gpuhour.render.words import DASH, UNKNOWN, dimension_name, heading, key_name, percent, plural, printable
 
 ESTIMATED = "*"
 PARTLY_PRICED = "+"
@@ -35,7 +35,7 @@ class Table:
 
     @property
     def headings(self) -> list[str]:
-        return [name if ":" in name else name[0].upper() + name[1:] for name in self.dimensions]
+        return list(map(heading, self.dimensions))
 
     @property
     def more(self) -> str:

@@ -27,6 +27,11 @@ def dimension_name(dimension: str) -> str:
     return "GPU model" if dimension == "gpu_model" else printable(dimension)
 
 
+def heading(name: str) -> str:
+    """A label's key keeps its case."""
+    return name if ":" in name else name[0].upper() + name[1:]
+
+
 def plural(number: str, noun: str) -> str:
     return f"{number} {noun}" if number == "1" else f"{number} {noun}s"
 

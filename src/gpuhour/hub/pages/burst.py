@@ -10,7 +10,8 @@ from gpuhour.hub.access import Reviewer, Viewer
 from gpuhour.hub.admin import burst
 from gpuhour.hub.showing import Exports, show
 from gpuhour.hub.state import TheHub
-from gpuhour.render.burst.overview import plan_entry, usd
+from gpuhour.render.amounts import usd
+from gpuhour.render.burst.overview import plan_entry
 from gpuhour.render.burst.standings import standings_csv, standings_dict
 
 router = APIRouter()

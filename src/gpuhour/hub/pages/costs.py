@@ -18,7 +18,7 @@ from gpuhour.model import report as model
 from gpuhour.model.errors import BadInput
 from gpuhour.render import as_csv, report_dict
 from gpuhour.render.view import View
-from gpuhour.render.words import dimension_name
+from gpuhour.render.words import dimension_name, heading
 
 router = APIRouter()
 MOST_DIMENSIONS = 4
@@ -74,8 +74,7 @@ def explorer(
 
 
 def _label(dimension: str) -> str:
-    name = dimension_name(dimension)
-    return name if ":" in name else name[0].upper() + name[1:]
+    return heading(dimension_name(dimension))
 
 
 def _chart(asked: Asked, view: View) -> tuple[str, Plot | None]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from gpuhour.model.burst.overview import MachineRow, Overview, PlanRow, PolicyRow, Price
+from gpuhour.render.amounts import usd
 from gpuhour.render.page import Block, Entry, Grid, Heading, Page, Paragraph
 from gpuhour.render.plain import plain
 from gpuhour.render.words import DASH, UNKNOWN, UNPRICED, plural
@@ -104,12 +105,6 @@ def _plan_cells(one: PlanRow, at: datetime) -> list[str]:
 
 def _machine(price: Price) -> str:
     return price.machine_type + " (spot)" * price.spot
-
-
-def usd(amount: float | None) -> str:
-    if amount is None:
-        return UNPRICED
-    return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
 
 
 def _running(per_hour: float | None) -> str:

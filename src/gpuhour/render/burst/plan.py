@@ -8,6 +8,7 @@ from gpuhour.diagnosis.words import count, listed, number
 from gpuhour.model.burst.plans import Quote
 from gpuhour.model.burst.previews import PolicyPreview, Preview, Step
 from gpuhour.model.times import format_time
+from gpuhour.render.amounts import usd
 from gpuhour.render.as_csv import as_table
 from gpuhour.render.page import Block, Entry, Grid, Heading, Page, Paragraph
 from gpuhour.render.plain import as_json, plain
@@ -128,7 +129,7 @@ def _blocks(one: PolicyPreview) -> Iterator[Block]:
     need = f"{count(one.waiting, 'pod')} need{'s' * (one.waiting == 1)}" if one.waiting else "No pod needs"
     yield Paragraph(
         f"{need} a machine. The policy has {one.nodes} of {count(one.max_nodes, 'node')}, at up to "
-        f"{_dollars(one.max_gpu_hour)} a GPU-hour, and "
+        f"{usd(one.max_gpu_hour)} a GPU-hour, and "
         + ("asks for approval." if one.mode == "Approve" else "buys without asking.")
     )
     for step in one.steps[:_MOST_ENTRIES]:
@@ -152,7 +153,7 @@ def _headline(one: PolicyPreview, step: Step) -> str:
     idle = gpus - sum(pod.gpus for pod in step.pods)
     return (
         f"It would attach {quote.nodes} {quote.offer.machine_type} in {quote.offer.location} for {pods}: "
-        f"{_dollars(_cost(quote))} an hour."
+        f"{usd(_cost(quote))} an hour."
     ) + (f" {number(idle)} of the {gpus} GPUs would be idle." if idle >= 1 else "")
 
 
@@ -162,13 +163,9 @@ def _row(line: _Line) -> list[str]:
     offer, transfer = quote.offer, quote.transfer
     machines = f"{quote.nodes or ''} {offer.machine_type}{' spot' * offer.spot}".strip()
     gb = transfer.gb_per_gpu_hour
-    sent = f"{number(gb)} GB {transfer.basis}, {_dollars(gb * transfer.price_per_gb)}"
-    price = "list " * (offer.price_source == "list") + _dollars(quote.price_per_gpu_hour)
+    sent = f"{number(gb)} GB {transfer.basis}, {usd(gb * transfer.price_per_gb)}"
+    price = "list " * (offer.price_source == "list") + usd(quote.price_per_gpu_hour)
     return [line.location, machines, sent, line.verdict, price]
-
-
-def _dollars(amount: float | None) -> str:
-    return "unpriced" if amount is None else "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
 
 
 def _passed_over(one: PolicyPreview) -> Iterator[Block]:
