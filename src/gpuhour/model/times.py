@@ -111,5 +111,9 @@ def format_time(seconds: int) -> str:
     return to_datetime(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def format_moment(moment: datetime) -> str:
+    return format_time(int(moment.timestamp()))
+
+
 def format_day(day: int) -> str:
     return to_datetime(day * DAY).strftime("%Y-%m-%d")

@@ -1,12 +1,11 @@
 """The report as plain data. Scripts rely on these names, so they are spelled out and only ever added to."""
 
 from collections.abc import Callable
-from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from gpuhour.model.report import Current, Measures, Report, Row
-from gpuhour.model.times import format_time
+from gpuhour.model.times import format_moment
 
 SCHEMA = "gpuhour.report/v1"
 STATES = ("allocated", "idle", "unobserved", "unpriced")
@@ -35,8 +34,8 @@ def report_dict(report: Report) -> Json:
     breakdowns = {name: _rows(rows, _measures) for name, rows in report.breakdowns.items()}
     return {
         "schema": SCHEMA,
-        "from": _time(report.start),
-        "to": _time(report.end),
+        "from": format_moment(report.start),
+        "to": format_moment(report.end),
         "time_zone": report.time_zone,
         "currency": report.currency,
         "simulated": report.simulated,
@@ -57,7 +56,7 @@ def report_dict(report: Report) -> Json:
 
 def _current(current: Current) -> Json:
     return {
-        "at": _time(current.at),
+        "at": format_moment(current.at),
         "pending_pods": current.pending_pods,
         **_rates(current.total),
         "rows": _rows(current.rows, _rates),
@@ -87,7 +86,3 @@ def _rates(measures: Measures) -> Json:
 
 def _number(value: Decimal | float | None) -> float | None:
     return None if value is None else float(value)
-
-
-def _time(moment: datetime) -> str:
-    return format_time(int(moment.timestamp()))

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpuhour.model.times import format_time
+from gpuhour.model.times import format_moment
 
 _KEYWORDS = {"start": "from", "end": "to", "work_class": "class"}
 _AS_THEY_ARE = (str, int)
@@ -24,7 +24,7 @@ def plain(value: Any) -> Any:
     if fields := json_fields(value.__class__):
         return {key: plain(getattr(value, name)) for key, name in fields}
     if isinstance(value, datetime):
-        return format_time(int(value.timestamp()))
+        return format_moment(value)
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value]

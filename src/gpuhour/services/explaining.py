@@ -21,7 +21,7 @@ from gpuhour.model.cluster import State, is_live, is_waiting
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.explanation import Explanation, Pending
 from gpuhour.model.report import Notice
-from gpuhour.model.times import DAY, HOUR, format_time, to_datetime
+from gpuhour.model.times import DAY, HOUR, format_moment, format_time, to_datetime
 from gpuhour.placement.engine import Engine
 from gpuhour.services.context import Context
 from gpuhour.services.records import Opened, open_records
@@ -149,7 +149,7 @@ def _not_found(whole: Explanation, cases: Sequence[Case], subject: str, suggest:
     close = difflib.get_close_matches(subject[:300], names if suggest else [], 1, 0.75)
     return BadInput(
         f"No GPU pod, queued job or waiting workload is named {excerpt(subject)} as of "
-        f"{format_time(int(whole.at.timestamp()))}. "
+        f"{format_moment(whole.at)}. "
         + (
             f"Did you mean {close[0]}?"
             if close

@@ -8,7 +8,7 @@ import typer
 
 from gpuhour.cli import console, options
 from gpuhour.model.errors import BadInput
-from gpuhour.model.times import format_time
+from gpuhour.model.times import format_moment
 from gpuhour.render.words import plural, printable
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def approve(
             console.say("Nothing was approved. The plan still waits.")
             raise typer.Exit(1)
         approval = reviewing.decide(api, found, "Approve", user, datetime.now(UTC))
-    until = format_time(int(approval.spec.expires_at.timestamp()))
+    until = format_moment(approval.spec.expires_at)
     console.out(
         printable(f"Approved {what}. Nothing is launched under {approval.name} after {until}.") + "\n"
     )

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from gpuhour.model.statements import Statement
-from gpuhour.model.times import format_time
+from gpuhour.model.times import format_moment
 from gpuhour.render.as_csv import as_line, as_text
 from gpuhour.render.statements.records import COLUMNS, Record, Value, records
 from gpuhour.render.words import printable
@@ -28,5 +28,5 @@ def _cell(value: Value) -> str:
         case bool():
             return str(value).lower()
         case datetime():
-            return format_time(int(value.timestamp()))
+            return format_moment(value)
     return f"{Decimal(str(value)):f}"
