@@ -6,7 +6,7 @@ import msgspec
 
 from gpuhour.kube.resource import Resource
 from gpuhour.model import allocation
-from gpuhour.sources.objects.kept.pruning import Json, Kept
+from gpuhour.sources.objects.kept.pruning import Json, Kept, below
 
 _NO_DEVICES = "device claims of waiting pods are taken to fit"
 _NO_VOLUMES = "volumes are taken to be reachable from every node"
@@ -16,14 +16,10 @@ _WHERE = "nodeName nodeSelector allNodes"
 _DEVICE = f"name attributes capacity consumesCounters allowMultipleAllocations taints {_WHERE}"
 
 
-def _below(paths: str, names: str) -> str:
-    return " ".join(f"{path}.{name}" for path in paths.split() for name in names.split())
-
-
 def _requests(spec: str) -> str:
     """Never `config`, whose parameters are a driver's own and may hold anything."""
     at = f"{spec}.devices.requests"
-    return f"{_below(f'{at} {at}.exactly {at}.firstAvailable', _REQUEST)} {spec}.devices.constraints"
+    return f"{below(f'{at} {at}.exactly {at}.firstAvailable', _REQUEST)} {spec}.devices.constraints"
 
 
 def _shaped(shape: type) -> Callable[[Json], object]:
@@ -44,15 +40,15 @@ KEPT: tuple[Kept, ...] = (
     Kept(
         _dra("ResourceSlice", "resourceslices"),
         _NO_DEVICES,
-        f"""{_below("spec", f"driver pool sharedCounters {_WHERE}")}
-        {_below("spec.devices spec.devices.basic", _DEVICE)}""",
+        f"""{below("spec", f"driver pool sharedCounters {_WHERE}")}
+        {below("spec.devices spec.devices.basic", _DEVICE)}""",
         check=_shaped(allocation.ResourceSlice),
     ),
     Kept(
         _dra("ResourceClaim", "resourceclaims"),
         _NO_DEVICES,
         f"""{_requests("spec")} status.reservedFor status.allocation.nodeSelector
-        {_below("status.allocation.devices.results", _RESULT)}""",
+        {below("status.allocation.devices.results", _RESULT)}""",
         check=_shaped(allocation.ResourceClaim),
     ),
     Kept(

@@ -19,6 +19,11 @@ CONDITIONS = " ".join(
 _QUANTITY = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.ASCII)
 
 
+def below(paths: str, *names: str) -> str:
+    """Each name under each path. Any of the arguments may hold several, with spaces between them."""
+    return " ".join(f"{path}.{name}" for path in paths.split() for name in " ".join(names).split())
+
+
 @dataclass(frozen=True)
 class Kept:
     resource: Resource

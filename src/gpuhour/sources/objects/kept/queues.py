@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuhour.kube.resource import Resource
 from gpuhour.model.resources import extended
-from gpuhour.sources.objects.kept.pruning import CONDITIONS, Json, Kept, found_at, quantities_at
+from gpuhour.sources.objects.kept.pruning import CONDITIONS, Json, Kept, below, found_at, quantities_at
 from gpuhour.sources.objects.pods import POD_ANNOTATIONS
 
 _NO_KUEUE = "jobs that Kueue holds are not explained"
@@ -35,13 +35,9 @@ _QUOTAS = " ".join(
 )
 
 
-def _below(path: str, *names: str) -> str:
-    return " ".join(f"{path}.{name}" for name in names)
-
-
 def _template(parts: str) -> str:
-    spec = _below(f"{parts}.template.spec", *_POD_SPEC)
-    return f"{spec} {_below(f'{parts}.template.metadata', 'labels', 'annotations')}"
+    spec = below(f"{parts}.template.spec", *_POD_SPEC)
+    return f"{spec} {below(f'{parts}.template.metadata', 'labels', 'annotations')}"
 
 
 def _changed(value: Any, path: list[str], keep: tuple[str, ...]) -> Any:
@@ -92,49 +88,49 @@ KEPT: tuple[Kept, ...] = (
     Kept(
         _kueue("Workload", "workloads"),
         _NO_KUEUE,
-        f"""{_below("spec", "queueName", "active", "priority", "priorityClassName", "priorityClassRef")}
-        {_below("spec.podSets", "name", "count", "minCount", "topologyRequest")} {_template("spec.podSets")}
+        f"""{below("spec", "queueName", "active", "priority", "priorityClassName", "priorityClassRef")}
+        {below("spec.podSets", "name", "count", "minCount", "topologyRequest")} {_template("spec.podSets")}
         {CONDITIONS} status.resourceRequests status.reclaimablePods status.requeueState status.clusterName
         status.schedulingStats status.admission.clusterQueue
-        {_below("status.admission.podSetAssignments", "name", "count", "flavors", "resourceUsage")}
-        {_below("status.admissionChecks", "name", "state", "message", "lastTransitionTime")}""",
+        {below("status.admission.podSetAssignments", "name", "count", "flavors", "resourceUsage")}
+        {below("status.admissionChecks", "name", "state", "message", "lastTransitionTime")}""",
         wanted=_matters,
-        check=quantities_at(_below("spec.podSets.template.spec", *_AMOUNTS)),
+        check=quantities_at(below("spec.podSets.template.spec", *_AMOUNTS)),
         prepare=_workload,
     ),
     Kept(
         _kueue("ClusterQueue", "clusterqueues"),
         _NO_KUEUE,
-        f"""{_below("spec", "resourceGroups", "cohort", "cohortName", "namespaceSelector", "stopPolicy")}
-        {_below("spec", "queueingStrategy", "preemption", "flavorFungibility", "fairSharing")}
-        {_below("spec", "admissionChecks", "admissionChecksStrategy", "admissionScope")} {CONDITIONS}
-        {_below("status", "flavorsReservation", "flavorsUsage", "pendingWorkloads", "admittedWorkloads")}""",
+        f"""{below("spec", "resourceGroups", "cohort", "cohortName", "namespaceSelector", "stopPolicy")}
+        {below("spec", "queueingStrategy", "preemption", "flavorFungibility", "fairSharing")}
+        {below("spec", "admissionChecks", "admissionChecksStrategy", "admissionScope")} {CONDITIONS}
+        {below("status", "flavorsReservation", "flavorsUsage", "pendingWorkloads", "admittedWorkloads")}""",
         check=quantities_at(_QUOTAS),
     ),
     Kept(_kueue("LocalQueue", "localqueues"), _NO_KUEUE, f"spec.clusterQueue spec.stopPolicy {CONDITIONS}"),
     Kept(
         _kueue("ResourceFlavor", "resourceflavors"),
         _NO_KUEUE,
-        _below("spec", "nodeLabels", "nodeTaints", "tolerations", "topologyName"),
+        below("spec", "nodeLabels", "nodeTaints", "tolerations", "topologyName"),
     ),
     Kept(
         _kueue("Cohort", "cohorts", "v1alpha1"),
         _NO_KUEUE,
-        _below("spec", "parent", "parentName", "resourceGroups", "fairSharing"),
+        below("spec", "parent", "parentName", "resourceGroups", "fairSharing"),
         check=quantities_at(_QUOTAS),
     ),
     Kept(_kueue("Topology", "topologies", "v1alpha1"), _NO_KUEUE, "spec.levels.nodeLabel"),
     Kept(
         Resource("PodGroup", "podgroups", "scheduling.volcano.sh", ("v1beta1",)),
         _NO_VOLCANO,
-        f"""{_below("spec", "minMember", "minTaskMember", "minResources", "queue", "priorityClassName")}
+        f"""{below("spec", "minMember", "minTaskMember", "minResources", "queue", "priorityClassName")}
         spec.networkTopology status.phase status.running {CONDITIONS}""",
         check=quantities_at("spec.minResources"),
     ),
     Kept(
         Resource("Queue", "queues", "scheduling.volcano.sh", ("v1beta1",)),
         _NO_VOLCANO,
-        f"""{_below("spec", "capability", "deserved", "guarantee", "weight", "parent", "reclaimable")}
+        f"""{below("spec", "capability", "deserved", "guarantee", "weight", "parent", "reclaimable")}
         spec.priority status.state status.allocated""",
         check=quantities_at("spec.capability spec.deserved spec.guarantee.resource status.allocated"),
     ),
@@ -143,7 +139,7 @@ KEPT: tuple[Kept, ...] = (
         "the pods of a job that Volcano holds are taken to be alike",
         f"spec.minAvailable spec.queue spec.tasks.name spec.tasks.replicas {_template('spec.tasks')}",
         wanted=_not_started,
-        check=quantities_at(_below("spec.tasks.template.spec", *_AMOUNTS)),
+        check=quantities_at(below("spec.tasks.template.spec", *_AMOUNTS)),
         prepare=lambda job: _with_listed_annotations(job, "tasks"),
         by_default=False,
     ),
