@@ -13,10 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec import structs
 
 from gpuhour.model.facts import Batch, Container, Demand, Namespace, Node, Pod, Usage
 from gpuhour.model.rates import Rate
 from gpuhour.model.times import BUCKET, DAY, Span, day_span
+from gpuhour.store.integrity import is_intact
 from gpuhour.store.tables import parquet_file
 from gpuhour.store.workspace import Change, Workspace
 
@@ -194,26 +196,28 @@ def _renamed(table, copy):
     return table
 
 
+def _multiplied(path, file, location, times):
+    """A day has one file of each kind, and one that an interrupted run finished is kept."""
+    for done in filter(is_intact, (location / file.path).parent.glob(f"{file.kind}-*")):
+        return structs.replace(file, path=done.relative_to(location).as_posix())
+    schema = pq.read_schema(path)
+    texts = [field.name for field in schema if field.type == pa.string()]
+    table = pq.ParquetFile(path, read_dictionary=texts).read(use_threads=False)
+    if file.kind != "namespaces":
+        table = pa.concat_tables([_renamed(table, copy) for copy in range(times)])
+    table = table if file.kind == "usage" else table.cast(schema)  # as the store has them
+    new, content = parquet_file("bench", file.kind, file.day, file.source, Span(file.start, file.end), table)
+    (location / new.path).parent.mkdir(parents=True, exist_ok=True)
+    (location / new.path).write_bytes(content)
+    return new
+
+
 def multiply(source, location, times):
     """One cluster that holds the source's fleet so many times. Simulating it afresh takes far longer."""
     original, workspace = Workspace(str(source)), Workspace(str(location))
     manifest = original.manifest()
     cluster = manifest.clusters["bench"]
-    files = []
-    for file in cluster.files:
-        schema = pq.read_schema(original.local(file))
-        texts = [field.name for field in schema if field.type == pa.string()]
-        table = pq.ParquetFile(original.local(file), read_dictionary=texts).read(use_threads=False)
-        if file.kind != "namespaces":
-            table = pa.concat_tables([_renamed(table, copy) for copy in range(times)])
-        table = table if file.kind == "usage" else table.cast(schema)  # as the store has them
-        new, content = parquet_file(
-            "bench", file.kind, file.day, file.source, Span(file.start, file.end), table
-        )
-        (location / new.path).parent.mkdir(parents=True, exist_ok=True)
-        (location / new.path).write_bytes(content)
-        files.append(new)
-    cluster.files = sorted(files)
+    cluster.files = sorted(_multiplied(original.local(file), file, location, times) for file in cluster.files)
 
     def edit(empty):
         empty.simulated, empty.clusters, empty.rates = True, manifest.clusters, manifest.rates
@@ -227,7 +231,8 @@ def prepared(gpus, pods, times=1):
     if not (data / "ready").exists():
         work = (multiply, prepared(gpus, pods), data, times) if times > 1 else (write, str(data), gpus, pods)
         print(f"Writing the simulated facts to {data}; this happens once.", flush=True)
-        shutil.rmtree(data, ignore_errors=True)
+        if times == 1:
+            shutil.rmtree(data, ignore_errors=True)
         with ProcessPoolExecutor(1) as pool:
             pool.submit(*work).result()
         (data / "ready").touch()
