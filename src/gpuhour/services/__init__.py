@@ -1,1 +1,1 @@
-"""The use cases: scan, import, report, doctor and demo. Internal."""
+"""The use cases that the command line, the hub and the Python API share. Internal."""

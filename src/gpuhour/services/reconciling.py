@@ -9,7 +9,7 @@ from gpuhour.model.reconciliation import PARTS, ReconciledMonth, Reconciliation,
 from gpuhour.model.report import Notice
 from gpuhour.model.times import EARLIEST, HOUR, LATEST, Span, format_day, format_time
 from gpuhour.model.units import from_nanos
-from gpuhour.services import reporting
+from gpuhour.services import caveats, extents, reporting
 from gpuhour.services.context import Context
 from gpuhour.store.manifest import Manifest
 
@@ -40,7 +40,7 @@ def _reconcile(
         *(row for one in ledger.matched for row in one.facts.parts),
     ):
         costs.setdefault((month, currency), Counter())[part] += nanos
-    known = reporting.known_span(manifest.clusters)
+    known = extents.known_span(manifest.clusters)
     node_hours = _node_hours(context, ledger, known)
     strays = _unmatched(ledger)
 
@@ -69,8 +69,8 @@ def _reconcile(
                     node_hours=hours if currency == currencies[0] else {},  # a month's hours count once
                 )
             )
-    warnings = reporting.bill_notices(manifest, ledger, window)
-    if window.start < (kept := reporting.kept_from(manifest.clusters)):
+    warnings = caveats.bill_notices(manifest, ledger, window)
+    if window.start < (kept := extents.kept_from(manifest.clusters)):
         message = f"Node-hours before {format_time(kept)} are left out: keep_months dropped that history."
         warnings.append(Notice("history-dropped", message))
     if not any(one.facts.clusters for one in ledger.matched) and any(

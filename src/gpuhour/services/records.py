@@ -11,7 +11,7 @@ from gpuhour.model.rates import ESTIMATES
 from gpuhour.model.report import Notice
 from gpuhour.model.settings import Settings
 from gpuhour.model.times import Span
-from gpuhour.services import reporting
+from gpuhour.services import extents, reporting
 from gpuhour.services.context import Context
 from gpuhour.store.manifest import Manifest
 from gpuhour.store.pinned import Pinned
@@ -62,7 +62,7 @@ def open_records(
 ) -> Opened:
     """`longest` bounds a window that the request leaves open. A `window` is taken in place of its own."""
     clusters = reporting.chosen_clusters(manifest, request.clusters, context.workspace.location)
-    asked, window = window, window or reporting.window_of(request, reporting.known_span(clusters))
+    asked, window = window, window or reporting.window_of(request, extents.known_span(clusters))
     if longest and request.start is None and request.seconds is None:
         window = Span(max(window.start, window.end - longest), window.end)
     plans = [

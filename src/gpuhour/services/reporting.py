@@ -19,7 +19,6 @@ from gpuhour.model.exchange import target_currency
 from gpuhour.model.report import (
     TIME_DIMENSIONS,
     Current,
-    Measures,
     Notice,
     Order,
     Report,
@@ -28,7 +27,6 @@ from gpuhour.model.report import (
     parse_filters,
 )
 from gpuhour.model.times import (
-    BUCKET,
     DAY,
     HOUR,
     LATEST,
@@ -39,14 +37,14 @@ from gpuhour.model.times import (
     parse_time,
     to_datetime,
 )
-from gpuhour.services import scoping
+from gpuhour.services import caveats, scoping
 from gpuhour.services.context import Context
+from gpuhour.services.extents import kept_from, known_span
 from gpuhour.services.future import future_notices
 from gpuhour.store.manifest import Cluster, Manifest
 from gpuhour.store.pinned import Pinned
 
 OVERVIEW = ("pool", "team", "day")
-_WORTH_A_WARNING = 0.01
 _Result = TypeVar("_Result")
 
 
@@ -117,12 +115,6 @@ def with_ledger(context: Context, manifest: Manifest, work: Callable[[Ledger], _
     return with_ledger_of(context.workspace, manifest, context.settings, work, context.scheduler)
 
 
-def bill_notices(manifest: Manifest, ledger: Ledger, window: Span) -> list[Notice]:
-    parts = [part for part in manifest.bills if part.start <= window.end and part.end >= window.start]
-    found = [*(notice for part in parts for notice in part.notices), *(ledger.bills.notices if parts else ())]
-    return list({notice.code: notice for notice in reversed(found)}.values())
-
-
 def _report(
     context: Context,
     manifest: Manifest,
@@ -166,19 +158,7 @@ def _report(
             now, now_by = _sum(
                 View(database, present, currency, zone, where, own, request.row_limit), keys, parts, request
             )
-            current = Current(
-                at=to_datetime(max(plan.moment.at for plan in moments if plan.moment)),
-                pending_pods=sum(
-                    count
-                    for day in present
-                    for namespace, count in day.facts.pending.items()
-                    if own is None or namespace in own.get(day.plan.cluster, ())
-                ),
-                total=now.total,
-                rows=now.rows,
-                breakdowns=now_by,
-                more_rows=now.more_rows,
-            )
+            current = _current(present, now, now_by, own)
     basis = total if total.observed_share or current is None else current.total
     if own is None:
         notes, of_owners = Notes(), any(is_owner_dimension(name) for name, _ in request.where)
@@ -186,17 +166,17 @@ def _report(
         notes.extend(day.facts.notes for day in (history if total.observed_share else built))
         warnings = [
             *notices,
-            *_coverage(total, known, notices, bool(request.where)),
+            *caveats.coverage(total, known, notices, bool(request.where)),
             *(scoping.gap_notices(history) if total.observed_share == 1 and of_owners else ()),
-            *_unmeasured(basis, notices),
+            *caveats.unmeasured(basis, notices),
             *others,
             *future_notices(clusters, int(time.time())),
-            *bill_notices(manifest, ledger, window),
+            *caveats.bill_notices(manifest, ledger, window),
             *notes.notices(),
         ]
     elif own:
         days = [day for day in history if day.plan.cluster in own]
-        warnings = [*scoping.own_notices(basis, days), *_unmeasured(basis, ())]
+        warnings = [*scoping.own_notices(basis, days), *caveats.unmeasured(basis, ())]
     else:
         warnings = [scoping.NO_NAMESPACES]
     return Report(
@@ -213,6 +193,24 @@ def _report(
         current=current,
         warnings=[*dropped, *warnings],
         more_rows=more_rows,
+    )
+
+
+def _current(
+    present: Sequence[Day], now: Table, breakdowns: dict[str, list[Row]], own: dict[str, list[str]] | None
+) -> Current:
+    return Current(
+        at=to_datetime(max(day.plan.moment.at for day in present if day.plan.moment)),
+        pending_pods=sum(
+            count
+            for day in present
+            for namespace, count in day.facts.pending.items()
+            if own is None or namespace in own.get(day.plan.cluster, ())
+        ),
+        total=now.total,
+        rows=now.rows,
+        breakdowns=breakdowns,
+        more_rows=now.more_rows,
     )
 
 
@@ -247,20 +245,6 @@ def chosen_clusters(
             f"--cluster: there is no {unknown[0]!r}. The workspace has {', '.join(manifest.clusters)}."
         )
     return {name: manifest.clusters[name] for name in sorted(set(wanted) or manifest.clusters)}
-
-
-def known_span(clusters: dict[str, Cluster]) -> Span:
-    """From the first to the last observed time; with none, from the first look at nodes to the last."""
-    spans = [span for cluster in clusters.values() for span in cluster.complete if span.seconds]
-    files = [file for cluster in clusters.values() for file in cluster.files]
-    spans = spans or [Span(file.start, file.end) for file in [f for f in files if f.kind == "nodes"] or files]
-    spans = spans or [span for cluster in clusters.values() for span in cluster.complete] or [Span(0, 0)]
-    known = Span(min(span.start for span in spans), max(span.end for span in spans))
-    return known.within(Span(kept_from(clusters), known.end)) if known.end > kept_from(clusters) else known
-
-
-def kept_from(clusters: dict[str, Cluster]) -> int:
-    return max((cluster.kept_from for cluster in clusters.values()), default=0)
 
 
 def retention_notices(clusters: dict[str, Cluster], request: Request, window: Span) -> list[Notice]:
@@ -306,36 +290,3 @@ def chosen_currency(days: Sequence[Day], chosen: str | None) -> tuple[str, list[
         f"Hours priced in {', '.join(others)} count as unpriced here. Give `exchange_rates` in gpuhour.yaml."
     )
     return currency, [Notice("other-currency", message)] if others else []
-
-
-def _coverage(total: Measures, known: Span, given: Sequence[Notice], filtered: bool) -> list[Notice]:
-    found = []
-    explained = {notice.code for notice in given}
-    observed = total.observed_share
-    if not observed and known.seconds < BUCKET:
-        if not explained & {"no-prometheus", "no-kube-state-metrics", "partial-reply"}:
-            cure = (
-                "Run `gpuhour scan` with Prometheus, or import a dump of nodes and pods with "
-                "--complete-since."
-            )
-            found.append(Notice("no-history", f"No span of time was observed. {cure}"))
-    elif observed is None and filtered:
-        found.append(Notice("no-match", "No GPU-hour of this window matches the filters."))
-    elif observed is None:
-        holds = f"The workspace spans {format_time(known.start)} to {format_time(known.end)}."
-        found.append(Notice("no-gpus", f"No GPU node is known in this window. {holds}"))
-    elif observed < 1:
-        hours = f"{total.unobserved_gpu_hours:,.1f} GPU-hours are unobserved"
-        found.append(
-            Notice("unobserved", f"{hours}: the nodes were last known to exist, but not who held them.")
-        )
-    return found
-
-
-def _unmeasured(basis: Measures, given: Sequence[Notice]) -> list[Notice]:
-    unmeasured = basis.measured_share is not None and basis.measured_share < 1 - _WORTH_A_WARNING
-    if unmeasured and not {notice.code for notice in given} & {"no-prometheus", "no-dcgm"}:
-        part = "Part of the" if basis.measured_gpu_hours else "The"
-        message = f"{part} allocated time has no DCGM reading, so its utilisation is unknown, not 0."
-        return [Notice("unmeasured", f"{message} `gpuhour doctor` checks the exporter.")]
-    return []

@@ -12,7 +12,7 @@ from gpuhour.model.report import Notice
 from gpuhour.model.settings import IdlePolicy
 from gpuhour.model.statements import Revision, Statement, Terms
 from gpuhour.model.times import Span, format_time, parse_time
-from gpuhour.services import periods, reporting
+from gpuhour.services import extents, periods, reporting
 from gpuhour.services.context import Context
 from gpuhour.store.decisions import VARIABLE, Decisions
 
@@ -120,7 +120,7 @@ def _statement(
         kept = frozen[0].terms
         context = _with(context, idle=kept.idle, currency=kept.currency, time_zone=kept.time_zone)
     settings, manifest = context.settings, context.workspace.manifest()
-    if frozen and span.start < reporting.kept_from(manifest.clusters):
+    if frozen and span.start < extents.kept_from(manifest.clusters):
         return _as_frozen(month, frozen, now, manifest.simulated), []
     request = reporting.Request(start=span.start, end=span.end, by=chargeback.DIMENSIONS)
     report = reporting.build_report(context, request)
