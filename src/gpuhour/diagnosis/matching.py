@@ -1,4 +1,8 @@
-"""Selectors and taints against the labels of a flavor, a NodePool, a pod or a namespace."""
+"""Selectors and taints against the labels of a flavor, a NodePool, a pod or a namespace.
+
+These read raw bodies, with Karpenter's Gte and Lte, and an unknown operator allows nothing. A pod's own
+terms are typed, and model/selectors.py lets an unknown operator pass, for the engine to report as unmodelled.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,15 +11,14 @@ from gpuhour.diagnosis.bodies import Json, field, mapping, mappings, text, texts
 from gpuhour.model.facts import Pod
 from gpuhour.model.names import Labels, plain
 from gpuhour.model.scheduling import REQUIRED
+from gpuhour.model.selectors import Match
 
 
 def allows(expression: Json, value: str | None) -> bool:
     """`value` is None for a label that is absent."""
     operator, values = text(expression.get("operator")), words(expression.get("values"))
-    if operator in ("In", "NotIn"):
-        return (value in values) == (operator == "In")
-    if operator in ("Exists", "DoesNotExist"):
-        return (value is not None) == (operator == "Exists")
+    if operator in ("In", "NotIn", "Exists", "DoesNotExist"):
+        return Match("", operator, tuple(values)).accepts(value)
     number, bound = whole(value), whole(values[0]) if values else None
     if number is None or bound is None:
         return False

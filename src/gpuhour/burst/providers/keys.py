@@ -60,6 +60,7 @@ class Keys:
 
 
 def https_address(text: str, what: str) -> str:
+    """Stricter than `check_url`, as a Secret names it: no plain HTTP at all, and no metadata address."""
     try:
         url = parse_url(text)
     except BadInput:
