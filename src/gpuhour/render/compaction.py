@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpuhour.diagnosis.words import count
 from gpuhour.model.compaction import Compaction, Dropped, Files
 from gpuhour.render.plain import as_json, plain
-from gpuhour.render.words import moment, plural, printable
+from gpuhour.render.words import moment, printable
 
 _ROWS = {
     "sessions": "expired sign-in",
@@ -29,7 +30,7 @@ def render_compaction(result: Compaction, format: str) -> str:
 
 def _steps(result: Compaction) -> Iterator[tuple[str, str, str]]:
     if result.merged_files:
-        yield "merge", "Merged", f"{_count(result.merged_files, 'small file')} into {result.merged_into:,}"
+        yield "merge", "Merged", f"{count(result.merged_files, 'small file')} into {result.merged_into:,}"
     for one in result.dropped:
         before = moment(one.before, result.time_zone)
         yield "drop", "Dropped", f"the history of {one.cluster} before {before}: {_files(one)}"
@@ -37,24 +38,20 @@ def _steps(result: Compaction) -> Iterator[tuple[str, str, str]]:
         yield (
             "move",
             "Moved",
-            f"the names of {_count(result.indexed_files, 'file')} from the manifest to indexes",
+            f"the names of {count(result.indexed_files, 'file')} from the manifest to indexes",
         )
     if result.deleted.files:
         yield "delete", "Deleted", f"what had been unused for a day: {_files(result.deleted)}"
     if result.cache_bytes_freed:
         yield "free", "Freed", f"{size(result.cache_bytes_freed)} of cache"
-    if rows := [_count(count, _ROWS[table]) for table, count in result.rows_deleted.items()]:
+    if rows := [count(number, _ROWS[table]) for table, number in result.rows_deleted.items()]:
         yield "forget", "Forgot", ", ".join(rows)
 
 
-def _count(number: int, noun: str) -> str:
-    return plural(f"{number:,}", noun)
-
-
 def _files(some: Files | Dropped) -> str:
-    return f"{_count(some.files, 'file')}, {size(some.bytes)}"
+    return f"{count(some.files, 'file')}, {size(some.bytes)}"
 
 
-def size(count: int) -> str:
-    unit, scale = next((one for one in (("GB", 1e9), ("MB", 1e6)) if count >= one[1]), ("kB", 1e3))
-    return f"{count / scale:,.1f} {unit}"
+def size(total: int) -> str:
+    unit, scale = next((one for one in (("GB", 1e9), ("MB", 1e6)) if total >= one[1]), ("kB", 1e3))
+    return f"{total / scale:,.1f} {unit}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuhour.diagnosis.words import count
 from gpuhour.model.packing import Outcome, Packing
-from gpuhour.render.as_csv import as_line, as_text
+from gpuhour.render.as_csv import as_table
 from gpuhour.render.page import Block, Grid, Page, Paragraph
 from gpuhour.render.plain import as_json, plain
 
@@ -57,11 +57,11 @@ def packing_dict(packing: Packing) -> dict[str, Any]:
 
 def _csv(packing: Packing) -> str:
     rows = (
-        [as_text(pod), as_text(node or ""), "|".join(map(str, gpus)), run.outcome.policy]
+        [pod, node, "|".join(map(str, gpus)), run.outcome.policy]
         for run in packing.runs
         for pod, node, gpus in run.placements
     )
-    return as_line(["pod", "node", "gpus", "policy"]) + "".join(map(as_line, rows))
+    return as_table(["pod", "node", "gpus", "policy"], rows)
 
 
 def _page(packing: Packing) -> Page:

@@ -11,7 +11,7 @@ from gpuhour.model.reconciliation import PARTS, ReconciledMonth, Reconciliation
 from gpuhour.render.amounts import Scale
 from gpuhour.render.as_csv import as_line, as_number, as_text
 from gpuhour.render.as_markdown import escape
-from gpuhour.render.words import SIMULATED, plural, printable
+from gpuhour.render.words import SIMULATED, more, printable
 
 _PART_NAMES = {
     "matched": "Matched to nodes",
@@ -124,7 +124,6 @@ def month_section(month: ReconciledMonth) -> Section:
     shown = [part for part in PARTS if month.costs[part] or part in _ALWAYS_SHOWN]
     *amounts, total = money.grid([], [month.costs[part] for part in shown])[0]
     strays = month.unmatched_machines
-    more = len(strays) - _MACHINES_SHOWN
     return Section(
         title=f"{month.month} ({printable(month.currency)})",
         headline=f"GPUs were billed {total}, of which {amounts[0]} is matched to nodes.",
@@ -134,7 +133,7 @@ def month_section(month: ReconciledMonth) -> Section:
             (printable(f"{one.resource} {one.instance_type}".strip()), money.text(one.cost))
             for one in strays[:_MACHINES_SHOWN]
         ],
-        more=f"{plural(f'{more:,}', 'more machine')}; --format json has them all." if more > 0 else "",
+        more=more(len(strays) - _MACHINES_SHOWN, "machine"),
     )
 
 

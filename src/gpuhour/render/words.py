@@ -36,6 +36,10 @@ def plural(number: str, noun: str) -> str:
     return f"{number} {noun}" if number == "1" else f"{number} {noun}s"
 
 
+def more(count: int, noun: str) -> str:
+    return f"{count:,} more {noun}{'s' * (count != 1)}; --format json has them all." if count > 0 else ""
+
+
 def percent(share: float | None) -> str:
     """0% is none of it and 100% is all of it: neither is reached by rounding."""
     if share is None:

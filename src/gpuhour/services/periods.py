@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from zoneinfo import ZoneInfo
 
+from gpuhour.diagnosis.words import number
 from gpuhour.model.errors import excerpt
 from gpuhour.model.months import add_months, month_of, month_span
 from gpuhour.model.report import Report
@@ -81,4 +82,4 @@ def _unwatched(report: Report, manifest: Manifest, span: Span) -> dict[str, int]
 
 
 def _hours(hours: float) -> str:
-    return "under 0.01" if hours < 0.01 else f"{hours:,.2f}".rstrip("0").removesuffix(".")
+    return "under 0.01" if hours < 0.01 else number(hours)

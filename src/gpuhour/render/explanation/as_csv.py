@@ -3,7 +3,7 @@
 from typing import get_args
 
 from gpuhour.model.explanation import Explanation, FreeKind, HeldKind, Pool
-from gpuhour.render.as_csv import as_line, as_number, as_text
+from gpuhour.render.as_csv import as_table
 from gpuhour.render.plain import plain
 
 _PENDING = "cluster namespace pod kind workload class team queue gpus waiting_seconds cause topic detail fix"
@@ -27,8 +27,8 @@ def render(explanation: Explanation, of_pods: bool = False) -> str:
         rows = [plain(pool) | _waste(explanation, pool) for pool in explanation.pools]
     constants = {"currency": explanation.currency, "simulated": "true"}
     names += ["simulated"] * explanation.simulated
-    lines = ([_cell((constants | row).get(name)) for name in names] for row in rows)
-    return "".join(map(as_line, [names, *lines]))
+    lines = ([(constants | row).get(name) for name in names] for row in rows)
+    return as_table(names, lines)
 
 
 def _column(kind: str, amount: str) -> str:
@@ -45,7 +45,3 @@ def _waste(explanation: Explanation, pool: Pool) -> dict[str, float | None]:
         if (one.cluster, one.pool) == (pool.cluster, pool.pool)
         for amount in _AMOUNTS
     }
-
-
-def _cell(value: str | float | None) -> str:
-    return as_text(value) if isinstance(value, str) else as_number(value)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from gpuhour.diagnosis.words import count, listed
 from gpuhour.model.explanation import Service, Spread
 from gpuhour.model.report import NONE
-from gpuhour.render.explanation.figures import Figures, amount, more, short_time
+from gpuhour.render.explanation.figures import Figures, amount, short_time
 from gpuhour.render.page import Block, Entry, Grid, Paragraph
-from gpuhour.render.words import DASH, UNKNOWN, key_name
+from gpuhour.render.words import DASH, UNKNOWN, key_name, more
 
 _Columns = dict[str, Callable[[Service], str]]
 

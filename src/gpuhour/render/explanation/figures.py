@@ -35,7 +35,3 @@ def short_time(seconds: float) -> str:
         if seconds >= least * size:
             return f"{round(seconds / size, 0 if unit == 'm' else 1):,g}{unit}"
     return f"{seconds:.0f}s"
-
-
-def more(count: int, noun: str) -> str:
-    return f"{count:,} more {noun}{'s' * (count != 1)}; --format json has them all." if count > 0 else ""

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gpuhour.diagnosis.words import count, listed, number
 from gpuhour.model.explanation import Pool
-from gpuhour.render.explanation.figures import Figures, amount, more, short_time
+from gpuhour.render.explanation.figures import Figures, amount, short_time
 from gpuhour.render.page import Block, Entry, Grid, Paragraph
-from gpuhour.render.words import DASH, UNKNOWN, percent
+from gpuhour.render.words import DASH, UNKNOWN, more, percent
 
 _HEADER = "Verdict|GPUs|Allocatable|Held|Free|Largest block|Util.|GPU memory|Pods waiting"
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from gpuhour.diagnosis.words import count, duration, listed
 from gpuhour.model.explanation import Pending
-from gpuhour.render.explanation.figures import Figures, amount, more
+from gpuhour.render.explanation.figures import Figures, amount
 from gpuhour.render.page import Block, Entry, Grid, Paragraph
+from gpuhour.render.words import more
 
 
 def groups(pending: list[Pending]) -> list[list[Pending]]:

@@ -6,9 +6,9 @@ from gpuhour.diagnosis.words import count
 from gpuhour.model.explanation import NOT_WASTE, Finding, Waste
 from gpuhour.model.units import known_sum
 from gpuhour.render.amounts import Scale
-from gpuhour.render.explanation.figures import Figures, amount, more
+from gpuhour.render.explanation.figures import Figures, amount
 from gpuhour.render.page import Block, Entry, Grid, Paragraph
-from gpuhour.render.words import DASH
+from gpuhour.render.words import DASH, more
 
 WASTE_NAMES = {
     "cpu-or-memory": "Free, without the CPU or memory to use them",

@@ -7,11 +7,11 @@ from decimal import Decimal
 from gpuhour.diagnosis.words import listed
 from gpuhour.model.proposals import Proposal, Proposals
 from gpuhour.render.amounts import Scale
-from gpuhour.render.explanation.figures import amount, more
+from gpuhour.render.explanation.figures import amount
 from gpuhour.render.page import Block, Entry, Grid, Heading, Page, Paragraph
 from gpuhour.render.proposals import wording
 from gpuhour.render.proposals.detail import proposal_blocks, proposal_entry
-from gpuhour.render.words import DASH, SIMULATED
+from gpuhour.render.words import DASH, SIMULATED, more
 
 _ROWS_IN_A_TERMINAL, _REASONS_IN_A_TERMINAL, _ON_A_PAGE, _IN_BRIEF = 25, 5, 100, 5
 _NOT_COUNTED = "†"

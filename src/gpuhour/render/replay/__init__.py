@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from gpuhour.model.replay import Figures, Replay
-from gpuhour.render.as_csv import as_line, as_number, as_text
+from gpuhour.render.as_csv import as_table
 from gpuhour.render.plain import as_json, plain
 from gpuhour.render.replay.wording import headline
 
@@ -27,15 +27,15 @@ def render_replay(replay: Replay, format: str, *, color: bool = False) -> str:
 
 def _as_csv(replay: Replay) -> str:
     """A line for each pool in each run, and no total."""
-    constants = {"currency": as_text(replay.currency)} | ({"simulated": "true"} if replay.simulated else {})
+    constants = {"currency": replay.currency} | ({"simulated": "true"} if replay.simulated else {})
     header = ["run", "kind", "cluster", "pool", *(field.name for field in fields(Figures)), *constants]
     rows = (
         [
-            *map(as_text, (outcome.name, outcome.kind, row.cluster, row.pool)),
-            *map(as_number, plain(row.figures).values()),
+            *(outcome.name, outcome.kind, row.cluster, row.pool),
+            *plain(row.figures).values(),
             *constants.values(),
         ]
         for outcome in (replay.observed, replay.baseline, *replay.changes)
         for row in outcome.pools
     )
-    return "".join(map(as_line, (header, *rows)))
+    return as_table(header, rows)
