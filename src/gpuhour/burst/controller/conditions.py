@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from gpuhour.model.burst.meta import Condition
+from gpuhour.model.burst.meta import Condition, find
 
 Conditions = tuple[Condition, ...]
 _LONGEST = 2000
@@ -15,10 +15,6 @@ def moment(seconds: float) -> datetime:
 
 def age(then: datetime | None, now: float) -> float:
     return now - then.timestamp() if then else 0
-
-
-def find(conditions: Conditions, type: str) -> Condition | None:
-    return next((one for one in conditions if one.type == type), None)
 
 
 def holds(conditions: Conditions, type: str) -> bool:

@@ -10,7 +10,7 @@ from gpuhour.burst.resources import NODES, PODS
 from gpuhour.kube.client import Object
 from gpuhour.kube.write import EvictionRefused
 from gpuhour.model.burst.machines import Machine
-from gpuhour.model.burst.meta import GROUP
+from gpuhour.model.burst.meta import GROUP, find
 from gpuhour.model.cluster import FINISHED
 from gpuhour.model.scheduling import MIRROR
 
@@ -50,9 +50,9 @@ def drain(tools: Tools, node: str, mark: str, read_at: float) -> Progress:
 def drain_machine(tools: Tools, machine: Machine, read_at: float) -> tuple[Machine, bool]:
     """Whether it is empty. A budget that holds it is named, with what the wait costs."""
     store, node, now = tools.store, machine.spec.node, tools.clock()
-    leaving = conditions.find(machine.status.conditions, "Leaving")
+    leaving = find(machine.status.conditions, "Leaving")
     progress = drain(tools, node, leaving.last_transition_time.isoformat() if leaving else "", read_at)
-    before = conditions.find(machine.status.conditions, "Blocked")
+    before = find(machine.status.conditions, "Blocked")
     if not progress.held:
         return store.set(
             machine, conditions=conditions.without(machine.status.conditions, "Blocked")

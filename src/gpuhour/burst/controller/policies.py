@@ -5,6 +5,7 @@ from gpuhour.burst.controller.providing import Standing
 from gpuhour.burst.controller.records import Records
 from gpuhour.burst.controller.retiring import hourly_cost
 from gpuhour.burst.controller.tools import Tools
+from gpuhour.model.burst.meta import find
 from gpuhour.model.burst.policies import Policy
 
 _UNSCOPED = (
@@ -42,7 +43,7 @@ def report(tools: Tools, records: Records, policy: Policy, standing: Standing) -
     )
     if conditions.holds(after, "Unscoped") and not conditions.holds(before, "Unscoped"):
         tools.alert(policy, "NoNamespaceSelector", _UNSCOPED)
-    old = conditions.find(before, "PodsWaiting")
+    old = find(before, "PodsWaiting")
     if standing.reason in ("NoOffer", "AtLimit") and not (old and old.reason == standing.reason):
         tools.store.event(policy, standing.reason, standing.message, warning=True)
     return policy

@@ -20,7 +20,7 @@ from gpuhour.burst.resources import PODS
 from gpuhour.kube.client import Object
 from gpuhour.kube.write import Conflict
 from gpuhour.model.burst.machines import Machine
-from gpuhour.model.burst.meta import GROUP, TAINT
+from gpuhour.model.burst.meta import GROUP, TAINT, find
 from gpuhour.model.errors import AccessRefused, BadInput
 from gpuhour.model.facts import Pod
 from gpuhour.model.scheduling import REQUIRED
@@ -63,7 +63,7 @@ class Probes:
         if conditions.lasted(before, "Probing", True, _PROBE_SECONDS, now):
             return store.mark(machine, "Probing", False, "Resting", "Home added too few nodes, or none.")
         if not conditions.holds(before, "Probing"):
-            if conditions.find(before, "Probing") and not conditions.lasted(
+            if find(before, "Probing") and not conditions.lasted(
                 before, "Probing", False, _REST_SECONDS, now
             ):
                 return machine

@@ -14,7 +14,7 @@ from gpuhour.burst.controller.tools import Tools
 from gpuhour.burst.planning.compare import compare, recheck
 from gpuhour.burst.planning.detect import detect
 from gpuhour.model.burst.machines import Machine
-from gpuhour.model.burst.meta import Meta
+from gpuhour.model.burst.meta import Meta, find
 from gpuhour.model.burst.plans import OPEN_PHASES, Plan, PlanSpec, PodRef, Quote, Rejection
 from gpuhour.model.burst.policies import Policy
 from gpuhour.model.facts import Pod
@@ -110,7 +110,7 @@ def _propose(tools: Tools, records: Records, policy: Policy, spec: PlanSpec) -> 
 
 
 def _ask(tools: Tools, records: Records, plan: Plan) -> Plan:
-    if not conditions.find(plan.status.conditions, "Approved"):
+    if not find(plan.status.conditions, "Approved"):
         asked = f"Run `gpuhour burst approve {plan.name}`."
         plan = records.plans[plan.name] = tools.store.mark(plan, "Approved", False, "AwaitingApproval", asked)
     tools.reporter.plan_waits(plan)

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from gpuhour.burst.controller.conditions import age, find
+from gpuhour.burst.controller.conditions import age
 from gpuhour.burst.controller.records import SETTLED, Records, number_of
 from gpuhour.burst.controller.tools import Tools
+from gpuhour.model.burst.meta import find
 from gpuhour.model.burst.plans import OPEN_PHASES, Plan
 from gpuhour.model.times import HOUR
 

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from gpuhour.burst.controller import conditions
 from gpuhour.burst.controller.tools import Tools
 from gpuhour.model.burst.machines import Machine
+from gpuhour.model.burst.meta import find
 from gpuhour.model.burst.plans import Quote
 
 Reason = Literal[
@@ -16,7 +16,7 @@ _PLANNED = ("ReturningHome", "Empty", "NotAllowed", "Deleted", "Withdrawn")
 
 
 def leaving_for(machine: Machine) -> str:
-    found = conditions.find(machine.status.conditions, "Leaving")
+    found = find(machine.status.conditions, "Leaving")
     return found.reason if found and found.status == "True" else ""
 
 

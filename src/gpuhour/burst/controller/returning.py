@@ -15,6 +15,7 @@ from gpuhour.burst.controller.sight import Sight
 from gpuhour.burst.controller.tools import Tools
 from gpuhour.burst.planning.homecoming import homecoming
 from gpuhour.model.burst.machines import Machine
+from gpuhour.model.burst.meta import find
 from gpuhour.model.resources import extended
 from gpuhour.model.taints import CORDON
 
@@ -29,7 +30,7 @@ def consider(tools: Tools, sight: Sight, probes: Probes, machine: Machine) -> Ma
     if policy is None or not policy.spec.return_home:
         return store.set(machine, conditions=conditions.without(status.conditions, "HomeHasRoom", "Probing"))
     timing = policy.spec.timing
-    failed = conditions.find(status.conditions, "Leaving")
+    failed = find(status.conditions, "Leaving")
     calm = conditions.age(
         failed.last_transition_time if failed else status.launched_at or status.ready_at, now
     )

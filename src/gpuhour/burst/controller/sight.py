@@ -8,10 +8,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpuhour.burst.controller.conditions import age, find
+from gpuhour.burst.controller.conditions import age
 from gpuhour.burst.controller.records import Records
 from gpuhour.burst.planning.view import View
 from gpuhour.model.burst.machines import Machine
+from gpuhour.model.burst.meta import find
 from gpuhour.model.cluster import Host, State, is_live, is_waiting
 from gpuhour.model.facts import Pod
 from gpuhour.model.rates import Rate

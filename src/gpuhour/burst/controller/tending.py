@@ -11,6 +11,7 @@ from gpuhour.burst.controller.retiring import leaving_for, retire
 from gpuhour.burst.controller.sight import Sight
 from gpuhour.burst.controller.tools import Tools
 from gpuhour.model.burst.machines import Machine
+from gpuhour.model.burst.meta import find
 
 _OF_A_DRAIN = ("Leaving", "Blocked", "Drained", "HomeHasRoom")
 
@@ -41,7 +42,7 @@ def _observe(tools: Tools, sight: Sight, machine: Machine) -> Machine:
     ready = bool(host and host.node.ready)
     health = "OffersGpus" if ready else "NodeNotReady" if host else "NodeMissing"
     after = conditions.put(before, "Ready", ready, health, "", now)
-    used = conditions.find(before, "InUse")
+    used = find(before, "InUse")
     never = used is None or used.reason == "NeverUsed"
     if guests := sight.guests(machine):
         after = conditions.put(after, "InUse", True, "HasGpuPods", "", now)
@@ -81,7 +82,7 @@ def _serve(tools: Tools, sight: Sight, probes: Probes, machine: Machine) -> Mach
         return returning.consider(tools, sight, probes, machine)
     seconds, idle = (
         records.timing_of(machine).empty_seconds,
-        conditions.find(machine.status.conditions, "InUse"),
+        find(machine.status.conditions, "InUse"),
     )
     if not (idle and conditions.lasted((idle,), "InUse", False, seconds, records.at)):
         return tools.store.set(

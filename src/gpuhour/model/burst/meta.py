@@ -1,5 +1,6 @@
 """What the resources have in common."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, ClassVar, Literal, Self
 
@@ -40,6 +41,10 @@ class Condition(Part, frozen=True, kw_only=True):
     reason: str
     message: str = ""
     last_transition_time: datetime
+
+
+def find(conditions: Iterable[Condition], type: str) -> Condition | None:
+    return next((one for one in conditions if one.type == type), None)
 
 
 class Custom(Part, frozen=True, kw_only=True):

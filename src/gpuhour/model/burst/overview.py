@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.machines import Machine
-from gpuhour.model.burst.meta import Condition
+from gpuhour.model.burst.meta import Condition, find
 from gpuhour.model.burst.plans import OPEN_PHASES, Plan, Quote, Receipt
 from gpuhour.model.burst.policies import Policy
 from gpuhour.model.times import HOUR
@@ -198,7 +198,7 @@ def _policy_row(policy: Policy, machines: Sequence[MachineRow]) -> PolicyRow:
     spec, status = policy.spec, policy.status
     own = [one for one in machines if one.policy == policy.name]
     seen = status.observed_generation >= policy.metadata.generation
-    standing = _find(status.conditions, "PodsWaiting") if seen else None
+    standing = find(status.conditions, "PodsWaiting") if seen else None
     state = standing.reason if standing else "Unobserved"
     return PolicyRow(
         name=policy.name,
@@ -245,7 +245,7 @@ def _orphan_row(plan: Plan, receipt: Receipt, at: datetime) -> MachineRow:
 
 
 def _blocked(machine: Machine, at: datetime) -> Blocked | None:
-    held, price = _find(machine.status.conditions, "Blocked"), _price(machine.spec.quote)
+    held, price = find(machine.status.conditions, "Blocked"), _price(machine.spec.quote)
     if not held or held.status != "True":
         return None
     return Blocked(
@@ -265,7 +265,7 @@ def _problems(policies: Sequence[Policy], locations: Sequence[Location], at: dat
         if one.type in ("Ready", "Unscoped") and one.message
     ]
     for location in locations:
-        ready = _find(location.status.conditions, "Ready")
+        ready = find(location.status.conditions, "Ready")
         if ready and ready.status == "False":
             found.append(Problem(subject=location.id, code=ready.reason, message=ready.message))
         for offer, why in location.set_aside(at.timestamp()).items():
@@ -273,12 +273,8 @@ def _problems(policies: Sequence[Policy], locations: Sequence[Location], at: dat
     return found
 
 
-def _find(conditions: Iterable[Condition], type: str) -> Condition | None:
-    return next((one for one in conditions if one.type == type), None)
-
-
 def _message(conditions: Iterable[Condition], type: str) -> str:
-    found = _find(conditions, type)
+    found = find(conditions, type)
     return found.message if found and found.status == "True" else ""
 
 
