@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpuhour.model.access import Scope
+from gpuhour.model.units import known_sum
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,7 +79,6 @@ def _cut_down(node: MappedNode, kept: list[int]) -> MappedNode:
     gpus = round(sum(one.gpus for one in holders), 9)
     measured = [(one.gpus, one.utilization) for one in holders if one.utilization is not None]
     size = sum(gpus for gpus, _ in measured)
-    costs = [one.cost_per_hour for one in holders if one.cost_per_hour is not None]
     return replace(
         node,
         gpus=gpus,
@@ -86,7 +86,7 @@ def _cut_down(node: MappedNode, kept: list[int]) -> MappedNode:
         free_gpus={},
         stranded_gpus={},
         utilization=sum(gpus * share for gpus, share in measured) / size if size else None,
-        cost_per_hour=sum(costs) if costs else None,
+        cost_per_hour=known_sum(one.cost_per_hour for one in holders),
         holders=holders,
         cards=list(filter(None, cards)),
     )

@@ -15,7 +15,7 @@ from gpuhour.model.hardware import model_matches, model_words
 from gpuhour.model.list_prices import list_price
 from gpuhour.model.platform import Platform
 from gpuhour.model.times import format_time
-from gpuhour.model.units import to_nanos
+from gpuhour.model.units import from_nanos, to_nanos
 
 SELECTORS = ("node", "pool", "instance_type", "gpu_model")
 NARROWERS = ("cluster", "capacity_type")
@@ -62,7 +62,7 @@ class Rate(Struct, frozen=True, kw_only=True):
             **{name: getattr(self, name) for name in (*SELECTORS, *NARROWERS)},
             "from": format_time(self.start) if self.start else None,
             "currency": self.currency,
-            **{f"price_{name}": Decimal(given[name]) / 10**9 if name in given else None for name in prices},
+            **{f"price_{name}": from_nanos(given[name]) if name in given else None for name in prices},
         }
 
     @property

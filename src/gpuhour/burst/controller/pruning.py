@@ -7,10 +7,9 @@ from gpuhour.burst.controller.records import SETTLED, Records, number_of
 from gpuhour.burst.controller.tools import Tools
 from gpuhour.model.burst.meta import find
 from gpuhour.model.burst.plans import OPEN_PHASES, Plan
-from gpuhour.model.times import HOUR
+from gpuhour.model.times import DAY, HOUR
 
-_DAY = 24 * HOUR
-RECEIPT_SECONDS = 35 * _DAY  # a month's bill, and some days in which to close it
+RECEIPT_SECONDS = 35 * DAY  # a month's bill, and some days in which to close it
 
 
 def prune(tools: Tools, records: Records, plans: list[Plan]) -> None:
@@ -31,13 +30,13 @@ def prune(tools: Tools, records: Records, plans: list[Plan]) -> None:
             if since < in_view:
                 continue
             with tools.step("pruning", plan.name):
-                if since >= _DAY and all(age(end, now) > RECEIPT_SECONDS for end in ends):
+                if since >= DAY and all(age(end, now) > RECEIPT_SECONDS for end in ends):
                     if plan is not own[-1] or len(own) == 1:
                         tools.store.delete(plan)
                 elif plan is not own[-1] and SETTLED not in plan.metadata.labels:
                     tools.store.set_metadata(plan, {"labels": {SETTLED: "true"}})
     known = {plan.metadata.uid for plan in plans}
     for approval in records.approvals.values():
-        if approval.spec.plan_uid not in known and age(approval.metadata.creation_timestamp, now) > _DAY:
+        if approval.spec.plan_uid not in known and age(approval.metadata.creation_timestamp, now) > DAY:
             with tools.step("pruning", approval.name):
                 tools.store.delete(approval)

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from gpuhour.diagnosis.words import number
 from gpuhour.model.explanation import Explanation
+from gpuhour.model.times import DAY, HOUR
 from gpuhour.render.amounts import Scale, money
 from gpuhour.render.words import DASH
 
@@ -31,7 +32,7 @@ def amount(value: float | None) -> str:
 
 
 def short_time(seconds: float) -> str:
-    for unit, size, least in (("d", 86400, 2), ("h", 3600, 1), ("m", 60, 1)):
+    for unit, size, least in (("d", DAY, 2), ("h", HOUR, 1), ("m", 60, 1)):
         if seconds >= least * size:
             return f"{round(seconds / size, 0 if unit == 'm' else 1):,g}{unit}"
     return f"{seconds:.0f}s"
