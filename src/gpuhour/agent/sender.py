@@ -4,7 +4,6 @@ import hashlib
 import logging
 import ssl
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 import httpx2 as httpx
@@ -45,17 +44,13 @@ class Sender:
     def _tls(self) -> ssl.SSLContext:
         return read_trust(self.url, self._ca_file, "--ca-file")
 
-    def deliver(self, spool: Spool, goes_on: Callable[[], bool] = lambda: True, seconds: float = 120) -> int:
+    def deliver(self, spool: Spool) -> int:
         """The number confirmed. Raises for a problem that every bundle would meet."""
         entries, sent = spool.waiting(), 0
         if not entries:
             return 0
-        with httpx.Client(
-            verify=self._tls(), timeout=httpx.Timeout(seconds, connect=min(10, seconds))
-        ) as http:
+        with httpx.Client(verify=self._tls(), timeout=httpx.Timeout(120, connect=10)) as http:
             for entry in entries:
-                if not goes_on():
-                    break
                 if (content := spool.read(entry)) is None:
                     continue
                 try:

@@ -2,13 +2,12 @@
 
 import hmac
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from gpuhour.hub.state import Hub, hub_of
+from gpuhour.hub.state import hub_of
 from gpuhour.model.access import Principal, Role, Scope
-from gpuhour.store import audit as audit_log
 
 SAFE_METHODS = ("GET", "HEAD")
 
@@ -55,9 +54,3 @@ async def check_csrf(request: Request, expected: str) -> None:
 
 def same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
-
-
-def audit(hub: Hub, caller: Caller, action: str, subject: str, /, **detail: Any) -> None:
-    """For a decision kept outside the database. One kept inside writes its line in its own transaction."""
-    with hub.database.writing() as connection:
-        audit_log.write(connection, caller.principal.name, action, subject, **detail)

@@ -38,13 +38,7 @@ _COSTLY_SECONDS, _LATELY, _MOST_CARRIED = 0.3, 15 * 60, 12
 class Health:
     commit: int  # that pages show
     latest_commit: int
-    edition_at: int  # when that commit was read, in Unix seconds
-    advice_at: int  # the same for explanations and proposals
     refreshes: list[Refresh]  # bills, if any are set; ledger; advice
-
-    @property
-    def age_seconds(self) -> int:
-        return max(0, int(time.time()) - self.edition_at)
 
 
 class Edition(Memo):
@@ -131,8 +125,6 @@ class Editions:
         return Health(
             latest_commit=self.latest().number,
             commit=self._ledger.workspace.number,
-            edition_at=int(self._ledger.at),
-            advice_at=int(self._advice.at),
             refreshes=[job.state for job in self._jobs],
         )
 
