@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
-from fastapi import Query, Request, Response
+from fastapi import Form, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from gpuhour.diagnosis import words as sentences
@@ -57,6 +57,7 @@ class Exports:
 
 
 Page = Annotated[int, Query(ge=1, le=1_000_000)]
+FormText = Annotated[str, Form()]
 
 
 def page_of(rows: Sequence[_Row], page: int, size: int = PAGE_ROWS) -> tuple[Sequence[_Row], int]:

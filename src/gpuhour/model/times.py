@@ -111,6 +111,10 @@ def format_time(seconds: int) -> str:
     return to_datetime(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def format_if_known(seconds: int | None) -> str | None:
+    return None if seconds is None else format_time(seconds)
+
+
 def format_moment(moment: datetime) -> str:
     return format_time(int(moment.timestamp()))
 

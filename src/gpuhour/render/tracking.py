@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from gpuhour.diagnosis.words import count, listed, number
-from gpuhour.model.times import format_time, to_datetime
+from gpuhour.model.times import format_if_known, format_time, to_datetime
 from gpuhour.model.tracking import Tracked, Tracking, Verification
 from gpuhour.proposals.verify.totals import realised_totals
 from gpuhour.render import words
@@ -58,23 +58,19 @@ def _fields(one: Tracked) -> dict[str, Any]:
         "from": format_time(one.evidence.start),
         "to": format_time(one.evidence.end),
         "still_proposed": one.current,
-        "snoozed_until": _time(one.snoozed_until),
+        "snoozed_until": format_if_known(one.snoozed_until),
         "partly_applied": one.progress or None,
-        "applied_at": _time(one.applied_at),
+        "applied_at": format_if_known(one.applied_at),
         "declared": one.declared,
         "verification": found
         and {
             **plain(found),
-            "from": _time(found.start),
-            "to": _time(found.end),
+            "from": format_if_known(found.start),
+            "to": format_if_known(found.end),
             "provisional": found.provisional,
         },
-        "history": [{**plain(event), "at": _time(event.at)} for event in one.history],
+        "history": [{**plain(event), "at": format_if_known(event.at)} for event in one.history],
     }
-
-
-def _time(seconds: int | None) -> str | None:
-    return None if seconds is None else format_time(seconds)
 
 
 def _csv(result: Tracking) -> str:

@@ -9,7 +9,7 @@ from gpuhour.hub.results import Refresh
 from gpuhour.hub.state import Hub
 from gpuhour.model.errors import GpuhourError
 from gpuhour.model.report import Notice, Row
-from gpuhour.model.times import Span, format_time, parse_duration
+from gpuhour.model.times import Span, format_if_known, format_time, parse_duration
 from gpuhour.render.as_csv import as_table
 from gpuhour.render.plain import plain
 from gpuhour.services import credentials, freshness
@@ -29,7 +29,8 @@ class DataHealth:
 
     def as_dict(self) -> dict[str, Any]:
         refreshes = [
-            plain(one) | {name: _time(getattr(one, name)) for name in ("finished_at", "succeeded_at")}
+            plain(one)
+            | {name: format_if_known(getattr(one, name)) for name in ("finished_at", "succeeded_at")}
             for one in self.refreshes
         ]
         return {
@@ -58,14 +59,10 @@ def _fields(one: ClusterHealth) -> dict[str, Any]:
     gaps = [{"from": format_time(gap.start), "to": format_time(gap.end)} for gap in one.gaps]
     return {
         **plain(one),
-        "last_push": _time(one.last_push),
-        "data_until": _time(one.data_until),
+        "last_push": format_if_known(one.last_push),
+        "data_until": format_if_known(one.data_until),
         "gaps": gaps,
     }
-
-
-def _time(at: int | None) -> str | None:
-    return None if at is None else format_time(at)
 
 
 def read_health(hub: Hub, chores: Chores, window: str) -> DataHealth:

@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from gpuhour.hub.access import Admin, Caller, Viewer
 from gpuhour.hub.admin import budgets as standing
-from gpuhour.hub.showing import Exports, show
+from gpuhour.hub.showing import Exports, FormText, show
 from gpuhour.hub.state import Hub, TheHub
 from gpuhour.model.budgets import WARN_PERCENT
 from gpuhour.model.errors import BadInput
@@ -16,7 +16,6 @@ from gpuhour.render import budgets as wording
 from gpuhour.services import alerting, budgets
 
 router = APIRouter()
-_Field = Annotated[str, Form()]
 
 
 @router.get("/budgets")
@@ -58,8 +57,8 @@ def save(
     request: Request,
     hub: TheHub,
     caller: Admin,
-    target: _Field = "fleet:",
-    amount: _Field = "",
+    target: FormText = "fleet:",
+    amount: FormText = "",
     warn_percent: Annotated[int, Form()] = WARN_PERCENT,
 ) -> Response:
     kind, _, name = target.partition(":")
@@ -82,9 +81,9 @@ def add_webhook(
     request: Request,
     hub: TheHub,
     caller: Admin,
-    name: _Field = "",
-    format: _Field = "slack",
-    url: _Field = "",
+    name: FormText = "",
+    format: FormText = "slack",
+    url: FormText = "",
 ) -> Response:
     try:
         alerting.add_webhook(hub.database, caller.principal.name, name, format, url)

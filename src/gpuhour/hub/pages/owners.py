@@ -1,19 +1,18 @@
 """Which team owns which namespace."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from gpuhour.hub.access import Admin, Caller, Viewer
 from gpuhour.hub.admin.owners import WINDOW_DAYS, read_owners
-from gpuhour.hub.showing import Exports, Page, link, page_of, show
+from gpuhour.hub.showing import Exports, FormText, Page, link, page_of, show
 from gpuhour.hub.state import Hub, TheHub
 from gpuhour.model.errors import BadInput
 from gpuhour.services import owners
 
 router = APIRouter()
-_Field = Annotated[str, Form()]
 
 
 @router.get("/owners")
@@ -71,9 +70,9 @@ def assign(
     request: Request,
     hub: TheHub,
     caller: Admin,
-    cluster: _Field = "",
-    namespace: _Field = "",
-    team: _Field = "",
+    cluster: FormText = "",
+    namespace: FormText = "",
+    team: FormText = "",
 ) -> Response:
     typed = {"cluster": cluster, "namespace": namespace, "team": team}
     try:
@@ -86,7 +85,7 @@ def assign(
 
 @router.post("/owners/remove")
 def remove(
-    request: Request, hub: TheHub, caller: Admin, cluster: _Field = "", namespace: _Field = ""
+    request: Request, hub: TheHub, caller: Admin, cluster: FormText = "", namespace: FormText = ""
 ) -> Response:
     owners.remove_owner(hub.context, hub.database, caller.principal.name, cluster, namespace)
     hub.results.changed()

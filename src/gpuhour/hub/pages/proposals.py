@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from gpuhour.diagnosis.words import number
@@ -13,7 +13,7 @@ from gpuhour.hub.admin import proposals
 from gpuhour.hub.admin.chores import TheChores
 from gpuhour.hub.errors import is_for_people, patience_for
 from gpuhour.hub.results import NotReady
-from gpuhour.hub.showing import Exports, Page, page_of, show
+from gpuhour.hub.showing import Exports, FormText, Page, page_of, show
 from gpuhour.hub.state import TheHub
 from gpuhour.model.proposals import Proposals
 from gpuhour.model.times import to_datetime
@@ -29,7 +29,6 @@ from gpuhour.render.tracking import outcome, render_tracking, status_of, trackin
 from gpuhour.services import redacting, tracking
 
 router = APIRouter()
-_Field = Annotated[str, Form()]
 _MOST_DECLINED, _MOST_ITEMS = 100, 30
 _SPELLINGS = {"gpu": "GPU", "gpus": "GPUs", "mib": "(MiB)", "cpu": "CPU", "mig": "MIG", "kv": "KV"}
 
@@ -149,10 +148,10 @@ def decide(
     chores: TheChores,
     caller: Reviewer,
     id: str,
-    decision: _Field = "",
-    note: _Field = "",
-    snooze: _Field = "14d",
-    version: _Field = "",
+    decision: FormText = "",
+    note: FormText = "",
+    snooze: FormText = "14d",
+    version: FormText = "",
 ) -> Response:
     result = proposals.decide(hub, caller, id, decision, note, snooze, version)
     if decision == "applied":

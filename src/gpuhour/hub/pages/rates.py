@@ -8,14 +8,13 @@ from fastapi import APIRouter, Form, Request, Response, UploadFile
 from fastapi.responses import RedirectResponse
 
 from gpuhour.hub.access import Admin, Caller, UnlimitedViewer
-from gpuhour.hub.showing import Exports, Page, page_of, show
+from gpuhour.hub.showing import Exports, FormText, Page, page_of, show
 from gpuhour.hub.state import Hub, TheHub
 from gpuhour.model.errors import BadInput
 from gpuhour.render import rates as wording
 from gpuhour.services import rates
 
 router = APIRouter()
-_Field = Annotated[str, Form()]
 _PASTED, _MOST_PREVIEWED = "Pasted text", 200
 
 
@@ -53,10 +52,10 @@ def upload(
     hub: TheHub,
     caller: Admin,
     file: UploadFile | None = None,
-    pasted: _Field = "",
+    pasted: FormText = "",
     replace: Annotated[bool, Form()] = False,
-    name: _Field = _PASTED,
-    previewed: _Field = "",
+    name: FormText = _PASTED,
+    previewed: FormText = "",
 ) -> Response:
     try:
         if previewed:

@@ -3,10 +3,9 @@
 import re
 import secrets
 import time
-from typing import Annotated
 from urllib.parse import quote, unquote
 
-from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -16,7 +15,7 @@ from gpuhour.hub.access.identity import SESSION_SECONDS, derived, grants_of, rea
 from gpuhour.hub.access.limits import FAILURES_PER_MINUTE, Allowance
 from gpuhour.hub.access.oidc import Provider
 from gpuhour.hub.config import Config
-from gpuhour.hub.showing import show
+from gpuhour.hub.showing import FormText, show
 from gpuhour.hub.state import Hub, TheHub, hub_of
 from gpuhour.model.errors import excerpt
 from gpuhour.services.credentials import ADMIN
@@ -25,7 +24,6 @@ from gpuhour.store.credentials import Session
 
 router = APIRouter()
 _FLOW_SECONDS = 900
-_Field = Annotated[str, Form()]
 
 
 class Entrance:
@@ -70,7 +68,7 @@ async def _own_form(request: Request) -> None:
 
 @router.post("/sign-in", dependencies=[Depends(_own_form)])
 def as_admin(
-    request: Request, hub: TheHub, password: _Field = "", ticket: _Field = "", next: _Field = "/"
+    request: Request, hub: TheHub, password: FormText = "", ticket: FormText = "", next: FormText = "/"
 ) -> Response:
     failures, place = _entrance(request).failures, address(request)
     failures.spend(place, "failed sign-ins")

@@ -1,20 +1,19 @@
 """API and agent tokens."""
 
 import time
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from gpuhour.hub.access import Admin, Caller
-from gpuhour.hub.showing import Exports, show
+from gpuhour.hub.showing import Exports, FormText, show
 from gpuhour.hub.state import Hub, TheHub
 from gpuhour.model.errors import BadInput
 from gpuhour.render.tokens import tokens_csv, tokens_dict
 from gpuhour.services import credentials
 
 router = APIRouter()
-_Field = Annotated[str, Form()]
 
 
 @router.get("/tokens")
@@ -34,11 +33,11 @@ def create(
     request: Request,
     hub: TheHub,
     caller: Admin,
-    name: _Field = "",
-    role: _Field = "viewer",
-    teams: _Field = "",
-    cluster: _Field = "",
-    expires_in: _Field = "",
+    name: FormText = "",
+    role: FormText = "viewer",
+    teams: FormText = "",
+    cluster: FormText = "",
+    expires_in: FormText = "",
 ) -> Response:
     typed = {"name": name, "role": role, "cluster": cluster, "expires_in": expires_in}
     try:

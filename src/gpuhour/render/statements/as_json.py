@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from gpuhour.model.statements import Statement
-from gpuhour.model.times import format_time
+from gpuhour.model.times import format_if_known, format_time
 from gpuhour.render.statements.records import MEASURES, measures, records
 
 SCHEMA = "gpuhour.statement/v1"
@@ -27,7 +27,7 @@ def render(statement: Statement) -> str:
             {
                 "revision": revision.number,
                 "status": revision.status,
-                "frozen_at": None if revision.frozen_at is None else format_time(revision.frozen_at),
+                "frozen_at": format_if_known(revision.frozen_at),
                 "overridden": revision.overridden or None,
                 "coverage": asdict(revision.coverage),
             }
