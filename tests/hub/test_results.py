@@ -29,7 +29,6 @@ from tests.proposals.support import context_of
 @pytest.fixture(autouse=True)
 def undisturbed(monkeypatch):
     monkeypatch.setattr("gpuhour.hub.results.worker.NICENESS", 0)  # or other tests would starve it
-    monkeypatch.setattr(module, "AFTER_REFRESH", [])
 
 
 @pytest.fixture
@@ -39,9 +38,9 @@ def large(monkeypatch):
 
 
 @contextmanager
-def running(books, **config):
+def running(books, after=lambda: None, **config):
     results = Results(context_of(books), Config(**config))
-    results.start(hub=books)
+    results.start(lambda _: [module.report_call(None, Request())], after)
     try:
         yield results
     finally:
@@ -63,10 +62,13 @@ def held(results):
 def test_pages_keep_their_edition_until_another_process_has_made_the_next(books, large, monkeypatch):
     books.dump(node(), pod())
     turns, may_go_on = [], threading.Event()
-    monkeypatch.setattr(module, "AHEAD", [lambda _: [module.report_call(None, Request())]])
-    # Advice begins after the first turn, so it is the second that is held.
-    monkeypatch.setattr(module, "AFTER_REFRESH", [turns.append, lambda _: turns[1:] and may_go_on.wait(120)])
-    with running(books, ledger_every_seconds=0.05) as results:
+
+    def after():
+        turns.append(True)
+        if turns[1:]:  # advice begins after the first turn, so it is the second that is held
+            may_go_on.wait(120)
+
+    with running(books, after, ledger_every_seconds=0.05) as results:
         eventually(lambda: turns[1:])
         books.dump(node(), pod(), until=2)
         assert (held(results), results.health().commit, results.health().latest_commit) == (1, 1, 2)
@@ -75,7 +77,7 @@ def test_pages_keep_their_edition_until_another_process_has_made_the_next(books,
         monkeypatch.setattr("gpuhour.services.reporting.build_report", None)  # only in this process
         may_go_on.set()
         eventually(lambda: results.health().commit == 2)
-        assert (held(results), turns[0]) == (2, books)
+        assert held(results) == 2
 
 
 def test_a_new_rate_card_shows_at_once(books, large):

@@ -9,13 +9,18 @@ from fastapi.staticfiles import StaticFiles
 
 from gpuhour.hub import api, errors, pages
 from gpuhour.hub.access.gate import Gate, check_guarded
+from gpuhour.hub.admin import budgets
 from gpuhour.hub.admin.chores import Chores
 from gpuhour.hub.config import Config
+from gpuhour.hub.pages import overview
 from gpuhour.hub.pages.sign_in import Entrance
-from gpuhour.hub.results import Results
+from gpuhour.hub.results import Call, Results, report_call
 from gpuhour.hub.state import Hub
+from gpuhour.model.times import DAY
 from gpuhour.services.context import Context
 from gpuhour.services.credentials import open_database
+from gpuhour.services.mapping import map_fleet
+from gpuhour.services.reporting import Request
 
 
 def open_hub(context: Context, config: Config) -> Hub:
@@ -24,10 +29,16 @@ def open_hub(context: Context, config: Config) -> Hub:
     )
 
 
+def _views_ahead(context: Context) -> list[Call]:
+    # A window that cuts a day has that part priced afresh, which is the slow step of any view of it.
+    windows = [report_call(None, Request(seconds=days * DAY, by=["team"])) for days in (1, 7, 30, 90)]
+    return [*windows, Call(map_fleet), *overview.views_ahead(context)]
+
+
 def create_app(hub: Hub) -> FastAPI:
     @asynccontextmanager
     async def running(_: FastAPI) -> AsyncIterator[None]:
-        hub.results.start(hub)
+        hub.results.start(_views_ahead, lambda: budgets.check(hub))
         app.state.chores.start()
         try:
             yield

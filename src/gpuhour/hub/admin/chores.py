@@ -7,8 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from gpuhour.hub.admin import budgets
-from gpuhour.hub.results import AFTER_REFRESH, Call, Refresh
+from gpuhour.hub.results import Call, Refresh
 from gpuhour.hub.results.schedule import Job
 from gpuhour.hub.results.worker import Workers
 from gpuhour.hub.state import Hub
@@ -23,8 +22,6 @@ from gpuhour.store.workspace import Workspace
 
 _ALERTS_EVERY_SECONDS = 10
 _COMPACT_EVERY_SECONDS, _COMPACT_AFTER_SECONDS = 3600, 600  # the first figures come first
-
-AFTER_REFRESH.append(budgets.check)
 
 
 class Chores:

@@ -11,7 +11,6 @@ from fastapi import APIRouter, Request, Response
 from gpuhour.hub.access import Viewer
 from gpuhour.hub.charts.cards import SIDE, Painter
 from gpuhour.hub.pages.asking import welcome
-from gpuhour.hub.results import AHEAD, Call
 from gpuhour.hub.showing import Exports, Page, page_of, show
 from gpuhour.hub.state import TheHub
 from gpuhour.model.fleet_map import FleetMap, MappedNode, own_part
@@ -23,7 +22,6 @@ from gpuhour.services.extents import read_extent
 from gpuhour.services.mapping import map_fleet
 
 router = APIRouter()
-AHEAD.append(lambda _: [Call(map_fleet)])
 PAGE_NODES = 150
 _COLUMNS = "cluster pool node gpu_model gpus state namespace pod workload team utilization"
 

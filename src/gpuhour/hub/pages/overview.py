@@ -11,7 +11,7 @@ from gpuhour.hub.charts import costs
 from gpuhour.hub.charts.periods import names_of
 from gpuhour.hub.pages.asking import USUAL_DAYS, Asked, asked_of, welcome
 from gpuhour.hub.pages.figures import figures_of
-from gpuhour.hub.results import AHEAD, Call, NotReady, report_call
+from gpuhour.hub.results import Call, NotReady, report_call
 from gpuhour.hub.showing import PAGE_ROWS, Exports, show
 from gpuhour.hub.state import TheHub
 from gpuhour.model.errors import GpuhourError
@@ -105,7 +105,7 @@ def _proposals(asked: Asked) -> Proposals | str | None:
         return "Proposals are not available just now." if asked.caller.scope else str(error)
 
 
-def _ahead(context: Context) -> list[Call]:
+def views_ahead(context: Context) -> list[Call]:
     if (extent := read_extent(context, None)) is None:
         return []
     usual = reporting.Request(seconds=USUAL_DAYS * DAY if extent.span.seconds >= USUAL_DAYS * DAY else None)
@@ -113,6 +113,3 @@ def _ahead(context: Context) -> list[Call]:
     days, teams = replace(usual, by=["day"], with_present=False), replace(usual, by=["team"])
     workloads = replace(usual, by=["workload"], most_rows=PAGE_ROWS)  # the slowest list that is a click away
     return [report_call(None, one) for one in (month, days, teams, workloads)]
-
-
-AHEAD.append(_ahead)

@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gpuhour.hub.config import Config
 from gpuhour.hub.results import work as calls
@@ -19,25 +19,12 @@ from gpuhour.model.explanation import Explanation
 from gpuhour.model.proposals import Proposal, Proposals
 from gpuhour.model.report import Notice, Report
 from gpuhour.model.settings import Settings
-from gpuhour.model.times import DAY
 from gpuhour.services import redacting, scoping, tracking
 from gpuhour.services.context import Context
 from gpuhour.services.redacting import Redactor
 from gpuhour.services.reporting import Request
 
-if TYPE_CHECKING:
-    from gpuhour.hub.state import Hub
-
-__all__ = ["AFTER_REFRESH", "AHEAD", "Call", "Health", "NotReady", "Refresh", "Results", "report_call"]
-
-# Called in the background after each turn of the ledger's schedule, with or without new data.
-AFTER_REFRESH: list[Callable[["Hub"], object]] = []
-# Each names views to work out before an edition is shown: `report_call(...)`, or `Call(work, arguments)`
-# for `derived(work, *arguments)`. That happens in another process, so `work` is a module's own function.
-AHEAD: list[Callable[[Context], Iterable[Call]]] = [
-    # A window that cuts a day has that part priced afresh, which is the slow step of any view of it.
-    lambda _: [report_call(None, Request(seconds=days * DAY, by=["team"])) for days in (1, 7, 30, 90)],
-]
+__all__ = ["Call", "Health", "NotReady", "Refresh", "Results", "report_call"]
 
 _Result = TypeVar("_Result")
 _Marked = TypeVar("_Marked", Report, Explanation, Proposals)
@@ -60,15 +47,14 @@ class Results:
         self._editions = Editions(context, config)
         self._advising = threading.Semaphore(_MOST_ADVISING)
 
-    def start(self, hub: "Hub | None" = None) -> None:
-        """Begin refreshing in the background."""
+    def start(self, ahead: Callable[[Context], Sequence[Call]], after: Callable[[], object]) -> None:
+        """Begin refreshing in the background. `after` follows each turn of the ledger, with new data or not.
 
-        def after() -> None:
-            if hub:
-                for hook in AFTER_REFRESH:
-                    hook(hub)
-
-        self._editions.start(lambda context: [call for views in AHEAD for call in views(context)], after)
+        `ahead` names views to work out before an edition is shown: `report_call(...)`, or
+        `Call(work, arguments)` for `derived(work, *arguments)`. That happens in another process, so `work`
+        is a module's own function.
+        """
+        self._editions.start(ahead, after)
 
     def stop(self) -> None:
         self._editions.stop()
