@@ -4,9 +4,7 @@ import json
 import re
 
 from prometheus_client.parser import text_string_to_metric_families
-from typer.testing import CliRunner
 
-from gpuhour.cli.commands import app
 from gpuhour.hub import pages
 from tests.builders import Books, at
 from tests.burst.manifest import POLICY
@@ -14,9 +12,10 @@ from tests.burst.planning.builders import DC, full_home, kind, location, waiting
 from tests.hub.support import serving
 from tests.release.declared import shape
 from tests.release.snapshot import REQUIRED
-from tests.release.stored import answer
+from tests.release.stored import answer, call
 
 MARCH = "from=2026-03-02&to=2026-03-06"
+_KEYED_BY_DATA = ("rows_deleted",)
 # Those whose shape OpenAPI leaves open.
 READ = (
     "/api/v1/alerts?month=2026-03", "/api/v1/bills", "/api/v1/budgets?month=2026-03", "/api/v1/burst",
@@ -33,7 +32,8 @@ def fields(path, value):
     elif isinstance(value, dict):
         for key, one in value.items():
             yield (*path, key), ""
-            yield from fields((*path, key), one)
+            if key not in _KEYED_BY_DATA:
+                yield from fields((*path, key), one)
 
 
 def of_commands(data):
@@ -56,8 +56,7 @@ def of_commands(data):
         "simulate pack": ("--nodes", nodes, "--pods", pods),
         "burst plan": (dump, books.file(POLICY), elsewhere, "--at", at(1)),
     }.items():
-        done = CliRunner().invoke(app, [*name.split(), *map(str, more), "--format", "json"])
-        yield from fields((name,), json.loads(done.stdout))
+        yield from fields((name,), json.loads(call(*name.split(), *more, "--format", "json")))
 
 
 def of_hub(data):

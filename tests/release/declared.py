@@ -23,6 +23,7 @@ from gpuhour.hub import config_file
 from gpuhour.model import vgpu
 from gpuhour.model.burst.overview import Overview
 from gpuhour.model.settings import Settings
+from gpuhour.model.tracking import Verification
 from gpuhour.model.vgpu_status import Survey
 from gpuhour.render.plain import json_fields
 from gpuhour.sources.bundles.format import Document
@@ -221,7 +222,8 @@ def _fields(path, kind):
 
 
 def cluster_answers():
-    """The JSON of the commands that cannot run without a cluster or a card."""
+    """The JSON that takes a cluster, a card or an applied change to bring out."""
+    yield from _fields(("proposals verify", "verification"), Verification)
     yield from _fields(("burst status",), Overview)
     yield from _fields(("vgpu smi",), Survey)
     yield from _fields(("vgpu burst status", "workloads"), Workload)

@@ -1,19 +1,21 @@
 """What a workspace holds and answers, in a form that can be recorded."""
 
+import io
 import json
 import shutil
 import sqlite3
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from typer.testing import CliRunner
+from typer.main import get_command
 
 from gpuhour.cli.commands import app
 from gpuhour.store.workspace import Workspace
 
 FORMAT_1 = Path(__file__).parent / "format1"
+_COMMANDS = get_command(app)
 _PROMISED = (
     "id",
     "target",
@@ -28,17 +30,29 @@ _PROMISED = (
 
 def unpacked(folder):
     shutil.unpack_archive(FORMAT_1 / "workspace.zip", folder)
-    return folder
+    return with_shared_cache(folder)
+
+
+def with_shared_cache(data):
+    """For a folder in `tmp_path`. The cache is keyed by the facts, so the first test prices them for all."""
+    (shared := data.parents[1] / "format1-cache").mkdir(exist_ok=True)
+    (data / "cache").symlink_to(shared)
+    return data
 
 
 def recorded():
     return json.loads((FORMAT_1 / "recorded.json").read_text())
 
 
+def call(*words):
+    """In this process, with the commands built once."""
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO())) as printed:
+        assert not _COMMANDS.main([*map(str, words)], "gpuhour", standalone_mode=False)
+    return printed.buffer.getvalue()
+
+
 def command(data, *words):
-    done = CliRunner().invoke(app, [*map(str, words), "--data", str(data)], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
+    return call(*words, "--data", data)
 
 
 def answer(data, *words):

@@ -12,7 +12,17 @@ from gpuhour.services.context import open_context
 from gpuhour.store import alerts, burst, credentials
 from gpuhour.store.manifest import Kind
 from tests.builders import seconds
-from tests.release.stored import FORMAT_1, answer, command, facts, figures, recorded, rows, unpacked
+from tests.release.stored import (
+    FORMAT_1,
+    answer,
+    command,
+    facts,
+    figures,
+    recorded,
+    rows,
+    unpacked,
+    with_shared_cache,
+)
 
 RECORDED = recorded()
 HOURS = 78
@@ -46,6 +56,7 @@ def test_it_opens_whole_and_gives_the_recorded_figures(kept_as, tmp_path):
     data, expected = tmp_path / "workspace", RECORDED["rows"]
     if kept_as == "backup":
         command(data, "hub", "restore", FORMAT_1 / "backup.zip")
+        with_shared_cache(data)
         expected = expected | {"sessions": 0, "audit": expected["audit"] + 1}
     else:
         unpacked(data)

@@ -89,7 +89,7 @@ def decide(books):
             database, "ada", kind="team", name="search", amount="1000", currency="USD", warn_percent=80
         )
         webhook = alerting.add_webhook(database, "ada", "chat", "json", "http://127.0.0.1:1/hook")
-        push = msgspec.convert({"clusterUid": UID, "plans": [PLAN]}, Push)
+        push = msgspec.convert({"clusterUid": UID, "plans": [PLAN], "machines": [records.machine(2)]}, Push)
         spec = ApprovalSpec(
             plan="eu-1", plan_uid="uid-eu-1", policy_generation=1, location="aws/eu-central-1", nodes=1,
             by="ada", expires_at=FAR,
