@@ -106,7 +106,7 @@ class VirtualCards:
                 np.isin(rows, [index[name] for name in shunned if name in index]),
             )
         )
-        return self._seats[cards[order[0]]]
+        return self._seats[int(cards[order[0]])]
 
     def causes(self, pod: Pod, claim: Claim) -> list[tuple[str, int]]:
         """Why no card takes it, with the number of cards. Each counts once, for its first cause."""
