@@ -43,7 +43,7 @@ node:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
-  daemonResources:  # set no CPU limit: a throttled daemon is late with every turn
+  daemonResources:  # a CPU limit is refused: a throttled daemon is late with every turn
     requests: {cpu: 250m, memory: 96Mi}
     limits: {memory: 512Mi}
   podAnnotations: {}

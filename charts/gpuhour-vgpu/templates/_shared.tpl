@@ -63,9 +63,9 @@ spec:
 'system:serviceaccount:{{ .root.Release.Namespace }}:gpuhour-vgpu-{{ .part }}'
 {{- end }}
 
-{{/* CEL: some container of the pod has a limit whose name matches. Takes the regular expression. */}}
+{{/* CEL: some container of the pod has a limit above zero whose name matches. Takes the regular expression. */}}
 {{- define "vgpu.asksFor" -}}
-[dyn(object).spec.?containers.orValue([]), dyn(object).spec.?initContainers.orValue([])].exists(kind, kind.exists(one, one.?resources.?limits.orValue({}).exists(name, name.matches('{{ . }}'))))
+[dyn(object).spec.?containers.orValue([]), dyn(object).spec.?initContainers.orValue([])].exists(kind, kind.exists(one, one.?resources.?limits.orValue({}).exists(name, name.matches('{{ . }}') && one.resources.limits[name] != '0')))
 {{- end }}
 
 {{/* A pod's template down to the fields that the values set. Also takes `port` and `annotations`. */}}

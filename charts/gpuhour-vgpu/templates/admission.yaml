@@ -15,6 +15,20 @@
         gpuhour.io/vgpu-card, gpuhour.io/vgpu-node and gpuhour.io/vgpu-policy are set when a pod is given its
         card. Remove them from its annotations and labels. A copy of a pod must also lose its node affinity.
 ---
+{{ include "vgpu.admission" (dict "root" . "part" "gated-pods") }}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  validations:
+    # The scheduler would bind it by the node's totals, and the node would never start it.
+    - expression: >-
+        !{{ include "vgpu.asksFor" (include "vgpu.resources" .) }}
+        || object.spec.?schedulingGates.orValue([]).exists(one, one.name == 'gpuhour.io/vgpu')
+      reason: Forbidden
+      message: >-
+        The pod asks for a virtual GPU without the scheduling gate gpuhour.io/vgpu, so it would get no card.
+        Put the request in the pod's own limits, and keep other webhooks from adding it or removing the gate.
+---
 {{ include "vgpu.admission" (dict "root" . "part" "changed-pods") }}
   matchConstraints:
     resourceRules:

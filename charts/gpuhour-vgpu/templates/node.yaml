@@ -1,5 +1,8 @@
 {{- $it := dict "root" . "part" "node" }}
 {{- $kubelet := .Values.node.kubeletDir }}
+{{- if or (dig "limits" "cpu" "" .Values.node.daemonResources) (not (dig "requests" "cpu" "" .Values.node.daemonResources)) }}
+{{- fail "node.daemonResources needs a CPU request and no CPU limit: containers lose their shares while the turn daemon waits for CPU." }}
+{{- end }}
 {{- define "vgpu.onNode" -}}
 {{ include "vgpu.image" . }}
 # NVIDIA's runtime then mounts NVML. With cgroup v2, only a privileged container keeps its access to the

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from unittest import mock
 
 from gpuhour.kube.client import KubeClient
 from gpuhour.kube.config import load_target
@@ -16,6 +17,7 @@ from tests.lab.control_plane import ControlPlane
 
 NAMESPACE = "gpuhour-vgpu"
 SWITCH_PATH = f"/api/v1/namespaces/{NAMESPACE}/configmaps/gpuhour-vgpu"
+PASS_SECONDS = 0.2  # a new node, or a turn of the switch, is noticed only by a regular pass
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 HOOKS = [f"{_ADMISSION}/{kind}webhookconfigurations/gpuhour-vgpu" for kind in ("mutating", "validating")]
 
@@ -102,6 +104,7 @@ class Installed:
     def start(self, **options) -> None:
         stop, client = threading.Event(), self._running.enter_context(closing(self.client()))
         self.plane.wait_for(lambda: client.get(SWITCH_PATH), "the controller's permissions")
+        self._running.enter_context(mock.patch.object(running, "_PASS_SECONDS", PASS_SECONDS))
         settings = running.Options(NAMESPACE, self.folder, self.port, self.health_port, **options)
         thread = threading.Thread(target=running.run, args=(client, settings, stop), daemon=True)
         thread.start()

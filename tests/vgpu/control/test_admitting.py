@@ -8,10 +8,13 @@ import httpx2
 import pytest
 
 from gpuhour.model.errors import BadInput
-from gpuhour.model.vgpu import CORES, GATE, MEMORY, Policy
-from gpuhour.vgpu.control.admitting import OTHER_LABEL, VISIBLE, admit, mark_other
+from gpuhour.model.vgpu import CORES, GATE, MEMORY, Holder, Policy
+from gpuhour.vgpu.control.admitting import OTHER_LABEL, admit, mark_other
 from gpuhour.vgpu.control.requests import read_request
 from gpuhour.vgpu.control.webhook import Reviewer, serving
+from gpuhour.vgpu.node.holdings import Holding
+from gpuhour.vgpu.node.rules import limits_of
+from gpuhour.vgpu.selection import CUDA_VISIBLE, VISIBLE, from_card
 from tests.lab import certificates, network
 from tests.vgpu.control.installed import NAMESPACE, pod
 from tests.vgpu.control.world import World, admitted, patched
@@ -75,6 +78,44 @@ def test_each_container_sees_its_pods_card_or_none():
     assert first[1:] == [other] and third == [own]
     assert second == init == [{"name": VISIBLE, "value": "void"}]
     assert "is replaced" in warnings(one)
+
+
+def test_a_privileged_container_is_kept_to_its_card_by_cuda():
+    own = {"name": CUDA_VISIBLE, "value": "1"}
+    one = pod("p", containers=[container("a", 1, env=[own], securityContext={"privileged": True})])
+    assert admitted(one)["spec"]["containers"][0]["env"] == [from_card(VISIBLE), from_card(CUDA_VISIBLE)]
+    assert f"{CUDA_VISIBLE} of 'a' is replaced" in warnings(one)
+    assert "may hide its card" in warnings(pod("p", containers=[container("a", 1, env=[own])]))
+    assert warnings(pod("p", containers=[container("a", 1, env=[own | {"value": "0,1"}])])) == ""
+
+
+def test_the_label_of_another_plugins_pods_is_not_inherited():
+    one = pod("p", labels={OTHER_LABEL: "true", "app": "web"})
+    assert admitted(one)["metadata"]["labels"] == {"app": "web"}
+
+
+def test_the_node_starts_every_container_that_is_admitted_and_placed():
+    started, pick = 0, random.Random(0).choice
+    envs = [None, [{"name": VISIBLE, "value": "all"}], [from_card(CUDA_VISIBLE), {"name": CUDA_VISIBLE}]]
+
+    def some(name, *amounts):
+        return container(name, *pick(amounts), env=pick(envs), securityContext={"privileged": pick([0, 1])})
+
+    for _ in range(60):
+        world = World(burst=pick([False, True]))
+        world.node("a")
+        containers = [some("a", (1, 0), (1, 5), (1, 5), (0, 5)), some("b", (0, 0), (0, 0), (2, 0), (2, 5))]
+        starters = [some("i", *[(0, 0)] * 5, (1, 0))]
+        try:
+            assert world.place(pod("p", burst=True, containers=containers, initContainers=starters))
+        except BadInput:
+            continue
+        for one in (one for one in containers if one["resources"]["limits"]):
+            ids = {name: set(range(int(count))) for name, count in one["resources"]["limits"].items()}
+            limits = limits_of(world.pod("p"), Holding(Holder("default", "p", one["name"]), ids))
+            assert (limits.card, limits.quota_bytes) == ("GPU-a-0", len(ids[MEMORY]) << 27)
+            started += 1
+    assert started > 30
 
 
 def test_warnings_tell_what_the_switch_means_for_a_pod():

@@ -1,8 +1,8 @@
 """The chart's values, its pods, and its life under the real Helm."""
 
 import base64
-import json
 import re
+import shutil
 import tomllib
 
 import pytest
@@ -11,7 +11,7 @@ from typer.main import get_command
 
 from gpuhour.cli.commands import app
 from gpuhour.placement.virtual import OTHER_PLUGINS
-from gpuhour.vgpu.control import running
+from gpuhour.vgpu.control import running, switch
 from tests.deploy.test_chart import ODD, grants, named
 from tests.lab import helm, network
 from tests.lab.programs import REPO
@@ -53,6 +53,9 @@ def test_its_commands_take_its_flags_and_the_plugin_has_its_folders(everything):
     sockets = {f"{node['kubelet']}/{name}" for name in ("device-plugins", "pod-resources")}
     assert same == {node["state"], node["install_dir"], *sockets}
     assert str(given["daemon"]["root"]) == f"{node['state']}/shares" and spec["hostPID"]
+    daemon = spec["containers"][0]["resources"]
+    assert daemon["requests"]["cpu"] and "cpu" not in daemon["limits"]
+    assert spec["priorityClassName"] == "system-node-critical"
     assert list(node["excluded"]) == ["0", "GPU-a"] and spec["runtimeClassName"] == "nvidia"
     image = (REPO / "Dockerfile").read_text().partition(" AS build-vgpu")[2].partition("FROM ${BASE}\n")[0]
     built, _, final = image.partition(" AS vgpu")
@@ -86,6 +89,7 @@ def test_the_controller_may_watch_what_it_needs_and_little_else(everything):
         ({"enabled_xgpu_burst": "yes"}, "enabled_xgpu_burst"),
         ({"node": {"reserveMib": 1}}, "reserveMib"),
         ({"tls": {"secret": "own"}}, "go together"),
+        ({"node": {"daemonResources": {"limits": {"cpu": 1}}}}, "no CPU limit"),
     ],
 )
 def test_a_wrong_value_is_refused(values, said):
@@ -105,35 +109,56 @@ def test_the_manual_has_every_value_and_event():
 
 def test_install_upgrade_and_uninstall(cluster, tmp_path):
     def release(*arguments, **values):
-        own = (f"--kubeconfig={cluster.kubeconfig}", f"--namespace={NAMESPACE}")
+        own = (
+            f"--kubeconfig={cluster.kubeconfig}",
+            f"--namespace={NAMESPACE}",
+            "--qps=500",
+            "--burst-limit=1000",
+        )
         quick = () if "uninstall" in arguments else ("--disable-openapi-validation",)  # the server validates
         return helm.run(*arguments, *own, *quick, values=values)
 
     it, secret = Installed(cluster, tmp_path), f"/api/v1/namespaces/{NAMESPACE}/secrets/gpuhour-vgpu-tls"
+    # Helm owns the webhooks' port, and would put 443 back.
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    template = chart / "templates" / "_webhooks.tpl"
+    template.write_text(template.read_text().replace("port: 443", f"port: {it.port}"))
+
+    def is_on():
+        return switch.is_on(cluster.get(SWITCH_PATH))
+
     cluster.add_namespace(NAMESPACE)
     try:
-        assert "experimental" in release("install", "vgpu", CHART)
+        assert "experimental" in release("install", "vgpu", chart)
         first = cluster.get(secret)["data"]
-        release("upgrade", "vgpu", CHART, volcano="absent")  # with no webhook running
-        assert cluster.get(secret)["data"] == first
-        hooks = [hook for path in HOOKS for hook in cluster.get(path)["webhooks"]]
-        assert {hook["clientConfig"]["caBundle"] for hook in hooks} == {first["ca.crt"]}
-
-        # The one certificate now serves, through a Service that leads to loopback.
         it.save_certificate(first)
         service = {"type": "ExternalName", "externalName": network.LOOPBACK}
         cluster.patch(f"/api/v1/namespaces/{NAMESPACE}/services/gpuhour-vgpu-control", {"spec": service})
-        for path in HOOKS:
-            found = json.dumps(cluster.get(path)).replace('"port": 443', f'"port": {it.port}')
-            cluster.request("PUT", path, json.loads(found))
         it.start()
+        assert not is_on()
+        it.turn(True)
         it.add_node("a")
-        cluster.create(pod("capped", 1, 5))
-        it.bound("capped")
-        with pytest.raises(helm.Refused, match=r"cannot be switched on while .* default/Pod/capped"):
-            release("upgrade", "vgpu", CHART, enabled_xgpu_burst=True)
-        assert "data" not in cluster.get(SWITCH_PATH)
+        cluster.create(pod("lent", 1, 5, burst=True))
+        it.bound("lent")
+
         it.stop()
+        release("upgrade", "vgpu", chart, volcano="absent")
+        assert is_on() and cluster.get(secret)["data"] == first
+        hooks = [hook for path in HOOKS for hook in cluster.get(path)["webhooks"]]
+        assert {hook["clientConfig"]["caBundle"] for hook in hooks} == {first["ca.crt"]}
+
+        it.start()
+        with pytest.raises(helm.Refused, match=r"cannot be switched off while .* default/Pod/lent"):
+            release("upgrade", "vgpu", chart, "--force-conflicts", enabled_xgpu_burst=False)
+        cluster.delete("/api/v1/namespaces/default/pods/lent")
+        with pytest.raises(helm.Refused, match=r"conflict .*enabled_xgpu_burst"):
+            release("upgrade", "vgpu", chart, enabled_xgpu_burst=False)
+        assert is_on()
+        release("upgrade", "vgpu", chart, "--force-conflicts", enabled_xgpu_burst=False)
+        assert cluster.get(SWITCH_PATH)["data"] == {"enabled_xgpu_burst": "false"}
+        it.stop()
+        release("upgrade", "vgpu", chart, "--reset-values")
+        assert "data" not in cluster.get(SWITCH_PATH)
         release("uninstall", "vgpu", "--no-hooks")
         assert {cluster.http.get(path).status_code for path in (*HOOKS, SWITCH_PATH, secret)} == {404}
     finally:

@@ -1,6 +1,7 @@
 """The real API server and scheduler, with the chart's own accounts, webhooks and policies."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -9,18 +10,34 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from gpuhour.cli.commands import app
+from gpuhour.model.errors import BadInput
 from gpuhour.model.vgpu import BURST_LABEL, CARD, CARDS, GATE, NODE, POLICY
-from tests.builders import refusal, run
 from tests.lab import network
 from tests.lab.api import Api
 from tests.test_docs import example
-from tests.vgpu.control.installed import NAMESPACE, SWITCH_PATH, deployment, installed, pod
+from tests.vgpu.control.installed import (
+    HOOKS,
+    NAMESPACE,
+    PASS_SECONDS,
+    SWITCH_PATH,
+    deployment,
+    installed,
+    pod,
+)
 from tests.vgpu.control.world import judge
 
 IN_DEFAULT = "/api/v1/namespaces/default/pods"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 SLICED = {"nvidia.com/gpu.shared": "4"}
+HASTY = f"""
+from gpuhour.cli import main
+from gpuhour.vgpu.control import running
+running._RENEW_SECONDS = running._PASS_SECONDS = {PASS_SECONDS}
+main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +67,11 @@ def refused(call, *arguments):
     return caught.value.response.json()["message"]
 
 
+def burst(it, *words):
+    flags = ["vgpu", "burst", *words, f"--kubeconfig={it.plane.kubeconfig}"]
+    return CliRunner().invoke(app, flags, catch_exceptions=False)
+
+
 def card(one):
     return one["metadata"]["annotations"][CARD]
 
@@ -67,9 +89,9 @@ def unschedulable(it, name):
 
 
 def test_two_deployments_share_a_card_and_hold_the_switch(it):
-    plane, admin = it.plane, ("--kubeconfig", it.plane.kubeconfig)
+    plane = it.plane
     it.add_node("a", 2)
-    assert run("vgpu", "burst", "on", *admin).stdout == "Burst is now on.\n"
+    assert burst(it, "on").stdout == "Burst is now on.\n"
     plane.create(deployment(pod("large", 40, 20, burst=True, schedulerName="volcano")))
     plane.create(deployment(pod("small", 8, 5, burst=True), replicas=2))
     pods = plane.run_pods("default", 3)
@@ -84,7 +106,8 @@ def test_two_deployments_share_a_card_and_hold_the_switch(it):
     assert card(it.bound("memory")) == "GPU-a-1"
 
     listing = "default/Deployment/large (1 pod), default/Deployment/small (2 pods)."
-    assert listing in refusal(run("vgpu", "burst", "off", *admin))
+    with pytest.raises(BadInput, match=re.escape(listing)):
+        burst(it, "off")
     assert listing in refused(it.turn, False)
     assert listing in refused(plane.patch, SWITCH_PATH, {"data": None})
     assert listing in refused(plane.request, "PUT", SWITCH_PATH, plane.get(SWITCH_PATH) | {"data": {}})
@@ -93,13 +116,13 @@ def test_two_deployments_share_a_card_and_hold_the_switch(it):
     assert 'Write "true" or "false"' in refused(
         plane.patch, SWITCH_PATH, {"data": {"enabled_xgpu_burst": "on"}}
     )
-    status = run("vgpu", "burst", "status", "--format=json", "--require-empty", *admin)
-    assert (status.returncode, json.loads(status.stdout)["workloads"][1]) == (
+    status = burst(it, "status", "--format=json", "--require-empty")
+    assert (status.exit_code, json.loads(status.stdout)["workloads"][1]) == (
         1,
         {"workload": "default/Deployment/small", "policy": 6, "pods": 2, "cards": 1}
         | {"memory_mib": 2048, "compute_percent": 10},
     )
-    assert "cannot be switched off" in run("vgpu", "burst", "status", *admin).stdout
+    assert "cannot be switched off" in burst(it, "status").stdout
 
     for name in ("large", "small"):
         plane.patch(f"/apis/apps/v1/namespaces/default/deployments/{name}", {"spec": {"replicas": 0}})
@@ -117,8 +140,8 @@ def test_the_manuals_workload_and_a_wrong_namespace(it):
     it.add_node("a")
     it.plane.create(yaml.safe_load(example("vgpu-installing.md", "yaml")))
     assert card(it.plane.run_pods("default", 1)[0]) == "GPU-a-0"
-    wrong = run("vgpu", "burst", "on", "--namespace=default", "--kubeconfig", it.plane.kubeconfig)
-    assert "no ConfigMap gpuhour-vgpu in the namespace 'default'" in refusal(wrong)
+    with pytest.raises(BadInput, match="no ConfigMap gpuhour-vgpu in the namespace 'default'"):
+        burst(it, "on", "--namespace=default")
 
 
 def test_a_pod_keeps_volcano_once_its_api_is_served(it):
@@ -202,6 +225,18 @@ def test_only_the_controller_gives_out_cards(it):
     assert "is the controller's" in refused(plane.patch, SWITCH_PATH, notes)
 
 
+def test_a_virtual_gpu_that_the_webhook_missed_is_refused_and_not_left_to_wait_on_a_node(it):
+    plane, missed = it.plane, pod("missed", labels={"missed": "yes"})
+    hooks = plane.get(HOOKS[0])["webhooks"]
+    narrowed = {"objectSelector": {"matchExpressions": [{"key": "missed", "operator": "DoesNotExist"}]}}
+    plane.patch(HOOKS[0], {"webhooks": [one | narrowed for one in hooks]})
+    try:
+        plane.wait_for(lambda: "without the scheduling gate" in it.rehearse(missed).text, "the refusal")
+        assert it.rehearse(pod("none", "0", "0", labels={"missed": "yes"})).is_success
+    finally:
+        plane.patch(HOOKS[0], {"webhooks": hooks})
+
+
 def test_the_accounts_can_do_no_more_than_their_jobs(it):
     plane = it.plane
     it.add_node("a")
@@ -264,7 +299,7 @@ def test_with_the_webhook_down_only_virtual_gpus_and_the_switch_wait(it):
     try:
         assert "failed calling webhook" in refused(plane.create, pod("virtual"))
         assert "failed calling webhook" in refused(it.turn, True)
-        for one in (pod("no-gpu", 0), plain("plain"), pod("limited", 0, limits={"cpu": "1"})):
+        for one in (pod("no-gpu", 0), plain("plain"), pod("limited", "0", limits={"cpu": "1"})):
             it.bound(plane.create(one)["metadata"]["name"])
         plane.patch(SWITCH_PATH, {"metadata": {"labels": {"upgraded": "yes"}}})
         plane.patch(f"{IN_DEFAULT}/before", {"metadata": {"labels": {"team": "x"}}})
@@ -282,7 +317,7 @@ def test_a_second_replica_takes_over_in_a_rush_and_overfills_nothing(it):
     it.add_node("a", 4)
     port, health = network.free_ports(2)
     flags = [f"--tls={it.folder}", f"--port={port}", f"--health-port={health}"]
-    command = [sys.executable, "-m", "gpuhour", "vgpu", "control", f"--kubeconfig={it.kubeconfig('control')}"]
+    command = [sys.executable, "-c", HASTY, "vgpu", "control", f"--kubeconfig={it.kubeconfig('control')}"]
 
     def metrics(port):
         return httpx2.get(f"http://{network.LOOPBACK}:{port}/metrics", trust_env=False).text

@@ -7,11 +7,11 @@ import pytest
 from gpuhour.burst.resources import NODES
 from gpuhour.kube.client import Forbidden
 from gpuhour.model.errors import Unavailable
-from gpuhour.model.vgpu import CARDS, POLICY
+from gpuhour.model.vgpu import CARDS, CORES, MEMORY, POLICY
 from gpuhour.vgpu.control.switch import CONFIG_MAPS, NAME, read_switch
 from gpuhour.vgpu.control.tenants import PODS
 from tests.vgpu.control.installed import NAMESPACE, offered, pod
-from tests.vgpu.control.world import World
+from tests.vgpu.control.world import World, admitted, patched
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 REFUSED = {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}
@@ -149,6 +149,25 @@ def test_a_failed_card_takes_no_more_and_its_pods_are_told(world):
     world.api.patch(NODES, "a", {"metadata": {"annotations": offered("a", 2, unhealthy=[0])[1]}})
     assert world.place(pod("q", 1)) == {"p": "a-0", "q": "a-1"}
     assert "GPU-a-0 is unhealthy" in world.events("p", "CardUnhealthy")[0]
+    world.api.patch(NODES, "a", {"metadata": {"annotations": offered("a", 1)[1]}})
+    world.controller.run_pass()
+    assert "GPU-a-1 is no longer offered" in world.events("q", "CardUnhealthy")[0]
+
+
+def test_a_node_whose_plugin_has_gone_takes_none_though_its_cards_are_still_listed(world):
+    world.node("a", capacity={MEMORY: 0, CORES: 0})
+    assert world.place(pod("p")) == {} and "the node lacks" in world.events("p", "NoCardFits")[0]
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "said"),
+    [("env", [], "would not get its card"), ("securityContext", {"privileged": True}, "sees every card")],
+)
+def test_a_pod_that_a_later_webhook_spoiled_holds_no_card(world, field, value, said):
+    world.node("a")
+    change = {"path": f"/spec/containers/0/{field}", "value": value}
+    world.api.create(PODS, patched(admitted(pod("p")), [change]))
+    assert world.place() == {} and said in world.events("p", "InvalidRequest")[0]
 
 
 def test_a_garbled_list_of_cards_closes_only_its_node(world):

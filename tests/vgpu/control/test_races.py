@@ -13,6 +13,7 @@ from gpuhour.kube.write import Conflict
 from gpuhour.model.errors import BadInput, GpuhourError, Unavailable
 from gpuhour.model.vgpu import CARD, SWITCH
 from gpuhour.vgpu.control import switch
+from gpuhour.vgpu.control.controller import Controller
 from gpuhour.vgpu.control.tenants import PODS
 from tests.vgpu.control.installed import NAMESPACE, pod
 from tests.vgpu.control.world import World, judge
@@ -28,6 +29,7 @@ class Schedule:
     def __init__(self, seed):
         self.chance, self.world, self.made = random.Random(seed), World(burst=seed % 2 == 0), 0
         self.world.node("a", 2)
+        self.judged = None
         self.sights = [self.world.look()] * 2
         self.controllers = [self.controller(number) for number in range(2)]
         self.acting, self.late, self.turns, self.refusals, self.placed = set(), [], 0, 0, set()
@@ -62,6 +64,9 @@ class Schedule:
 
     def check(self):
         api = self.world.api
+        if self.judged == (now := api.items(PODS) + api.items(switch.CONFIG_MAPS)):
+            return
+        self.judged = now
         in_use = judge(api.items(NODES), api.items(PODS))
         assert ("1" if switch.read_switch(api, NAMESPACE).burst else "6") not in in_use
         self.placed |= {one["metadata"]["uid"] for one in api.items(PODS) if "annotations" in one["metadata"]}
@@ -138,6 +143,49 @@ def test_no_card_is_overfilled_and_no_pod_runs_against_the_switch(seed):
     world.controller.run_pass()
     assert {world.pod(name)["metadata"]["annotations"][CARD] for name in "xy"} == {"GPU-a-0", "GPU-a-1"}
     assert switch.read_switch(world.api, NAMESPACE).intents == []
+
+
+def write_arrives_late(retry_fails, monkeypatch):
+    """The pin of `first` times out, and lands only after a new leader has seen a more urgent pod."""
+    world, late = World(), []
+    world.node("a")
+    real = world.api.patch
+
+    def slow(resource, name, *rest):
+        if name == "first" and (retry_fails or not late):
+            late.append(lambda: real(resource, name, *rest))
+            raise Unavailable("It may yet arrive.")
+        return real(resource, name, *rest)
+
+    monkeypatch.setattr(world.api, "patch", slow)
+    world.add(pod("first", 100))
+    world.controller.run_pass()
+    for name in ("urgent", "more-urgent"):
+        world.controller = world.new_controller()
+        world.place(pod(name, 100, priority=len(name)))
+    with suppress(Conflict):
+        late[0]()
+    return world.place()
+
+
+@pytest.mark.parametrize("retry_fails", [False, True])
+def test_a_card_is_kept_for_a_write_that_may_yet_arrive(retry_fails, monkeypatch):
+    assert write_arrives_late(retry_fails, monkeypatch) == {"first": "a-0"}
+
+
+@pytest.mark.parametrize(
+    ("method", "broken"),
+    [
+        ("_finish", lambda real: lambda *_: {}),  # it ignores the intents that it finds
+        ("_finish", lambda real: lambda *given: real(*given) and {}),  # it tries them once and forgets
+        ("_pin", lambda real: lambda *given: real(*given) or True),  # it takes no answer for a refusal
+        ("_note", lambda real: lambda _, found, __: found),  # it notes none
+    ],
+)
+def test_a_controller_that_drops_unfinished_intents_is_caught(method, broken, monkeypatch):
+    monkeypatch.setattr(Controller, method, broken(getattr(Controller, method)))
+    with pytest.raises(AssertionError, match="GPU-a-0"):  # the judge names the overfilled card
+        write_arrives_late(True, monkeypatch)
 
 
 def test_a_new_leader_with_an_old_cache_reads_the_holders_afresh():

@@ -46,7 +46,7 @@ def judge(nodes, pods):
                 (noted[POLICY], c["resources"]["limits"]) for c in pod["spec"]["containers"]
             ]
     for card, held in cards.items():
-        assert sum(int(limits[MEMORY]) for _, limits in held) * 128 <= sizes[card], (card, held)
+        assert sum(int(limits.get(MEMORY, 0)) for _, limits in held) * 128 <= sizes[card], (card, held)
         assert sum(int(limits.get(CORES, 0)) for _, limits in held) <= 100, (card, held)
         assert len({policy for policy, _ in held}) == 1, (card, held)
     return {held[0][0] for held in cards.values()}

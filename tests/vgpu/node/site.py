@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -102,17 +102,27 @@ class Site:
         meta = pod["metadata"]
         return self.cluster.kubectl("exec", f"-n={meta['namespace']}", meta["name"], "--", "sh", "-c", script)
 
+    def reaches(self, pod):
+        """A new kubelet takes registrations before it has learnt of its pods."""
+        with suppress(RuntimeError):
+            return self.exec(pod, "echo")
+
     def signal(self, pod, container, name):
         self.machine.sh(f"ctr -n k8s.io tasks kill --signal {name} {container_ids(pod)[container]}")
 
     def node(self):
         return self.cluster.get(f"/api/v1/nodes/{NODE}")
 
-    def registered(self, times):
-        """Waits for the plugin's second container, by its log on the node, as the kubelet may be away."""
+    def kubelet_log(self):
+        return (self.machine.directory / "log" / "kubelet.log").read_text(errors="replace")
+
+    def registered(self, times, run=1):
+        """Waits for the plugin after its `run`th restart, by its log, as the kubelet may be away."""
         logs = self.machine.directory / "log" / "pods"
         self.cluster.wait_for(
-            lambda: any(log.read_text().count("Registered") >= times for log in logs.glob("*/plugin/1.log")),
+            lambda: any(
+                log.read_text().count("Registered") >= times for log in logs.glob(f"*/plugin/{run}.log")
+            ),
             f"{times} registrations",
         )
 

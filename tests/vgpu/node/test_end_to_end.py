@@ -4,6 +4,7 @@ The tests are one story, in order, on one cluster.
 """
 
 import json
+import os
 import re
 import sys
 from contextlib import ExitStack
@@ -85,6 +86,21 @@ def test_memory_only_pods_keep_off_the_burst_card_and_the_switch_holds(site):
     site.undeploy("crowded-out")
 
 
+def test_the_plugin_is_upgraded_and_the_kubelet_restarted_under_running_containers(site):
+    large, node = site.running("large"), site.running("node")
+    with site.machine.path(IMAGE_LIBRARY).open("ab") as file:
+        file.write(b"upgraded")
+    site.signal(node, "plugin", "KILL")
+    site.registered(2)
+    site.machine.sh("systemctl restart kubelet")
+    site.registered(4)
+    site.cluster.wait_for(lambda: httpx2.get(served(node, "readyz")).is_success, "the kubelet to listen")
+    for pod in (large, node):
+        site.cluster.wait_for(lambda pod=pod: site.reaches(pod), "the kubelet to know its pods")
+    assert container_ids(site.running("large")) == container_ids(large)
+    assert site.exec(large, f"{UPGRADED}; pidof workload | wc -w").split() == ["0", "1"]
+
+
 def test_smi_and_the_metrics_show_each_containers_use(site):
     large, small, node = site.running("large"), site.running("small"), site.running("node")
 
@@ -105,19 +121,6 @@ def test_smi_and_the_metrics_show_each_containers_use(site):
     assert f"default/{small['metadata']['name']}/main" in on_the_node
 
 
-def test_the_plugin_is_upgraded_and_the_kubelet_restarted_under_running_containers(site):
-    large, node = site.running("large"), site.running("node")
-    with site.machine.path(IMAGE_LIBRARY).open("ab") as file:
-        file.write(b"upgraded")
-    site.signal(node, "plugin", "KILL")
-    site.registered(2)
-    site.machine.sh("systemctl restart kubelet")
-    site.registered(4)
-    site.cluster.wait_for(lambda: httpx2.get(served(node, "readyz")).is_success, "the kubelet to listen")
-    assert container_ids(site.running("large")) == container_ids(large)
-    assert site.exec(large, f"{UPGRADED}; pidof workload | wc -w").split() == ["0", "1"]
-
-
 def test_a_restarted_container_has_the_new_library_and_its_whole_quota(site):
     before = site.running("large")
     site.signal(before, "main", "KILL")
@@ -129,6 +132,7 @@ def test_a_restarted_container_has_the_new_library_and_its_whole_quota(site):
 def test_a_container_starts_only_while_the_turn_daemon_runs(site):
     node, root = site.running("node"), site.machine.path(ROOT)
     site.signal(node, "daemon", "STOP")
+    os.utime(root / daemon._ALIVE, (0, 0))  # spares the seconds of silence that it is allowed
     site.cluster.wait_for(lambda: not daemon.alive(root), "the daemon to fall silent")
     site.deploy("later", memory=40, cores=10, burst=True)
     later = site.cluster.wait_for(lambda: site.pod("later"), "its pod")
@@ -166,11 +170,16 @@ def test_a_faulty_cards_unclaimed_part_is_withdrawn(site):
 
 def test_after_a_reboot_containers_are_confined_again(site):
     before = site.running("unlabelled")
+    site.undeploy("notebook")
     site.machine.sh(
         "systemctl stop kubelet\n"
         "for task in $(ctr -n k8s.io tasks ls -q); do ctr -n k8s.io tasks kill -s KILL $task || :; done\n"
         "while ctr -n k8s.io tasks ls | grep -q RUNNING; do sleep 0.05; done\n"
         "rm -r /run/gpuhour-vgpu; systemctl start kubelet"
     )
+    site.registered(2, run=2)
+    # The kubelet fails a pod that it admits before the plugin is back, and then takes 10 s to say so.
+    if re.search(f"admission denied.*{before['metadata']['uid']}", site.kubelet_log()):
+        site.cluster.delete(f"/api/v1/namespaces/default/pods/{before['metadata']['name']}")
     pod = site.running("unlabelled", since=before)
     assert (inside(site, pod), site.exec(pod, f"{WORKLOAD} fill")) == ((1, 30, 5120), FULL)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuhour.kube.client import Object
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.scheduling import REQUIRED
-from gpuhour.model.vgpu import BURST_LABEL, CARD, CORES, GATE, SWITCH, Policy
+from gpuhour.model.vgpu import BURST_LABEL, CORES, GATE, SWITCH, Policy
 from gpuhour.placement.needs import DEFAULT_SCHEDULER
 from gpuhour.placement.nodes import HOSTNAME
 from gpuhour.placement.virtual import OTHER_LABEL
@@ -19,14 +19,10 @@ from gpuhour.vgpu.control.requests import (
     other_gpus,
     read_request,
 )
+from gpuhour.vgpu.selection import CUDA_VISIBLE, VISIBLE, from_card, needed
 
 VOLCANO = "volcano"
-VISIBLE = "NVIDIA_VISIBLE_DEVICES"
 
-_OWN_CARD = {
-    "name": VISIBLE,
-    "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{CARD}']"}},
-}
 # CUDA images set `all`, which would show a container every card of the node, with no quota.
 _NO_CARD = {"name": VISIBLE, "value": "void"}
 # The scheduler honours this both ways, which covers a plugin that comes to a node after our pods did.
@@ -56,6 +52,9 @@ def admit(pod: Object, burst: Callable[[], bool | None], has_volcano: Callable[[
     patch, warnings = list(_variables(pod)), list(_doubts(pod, request, burst))
     if {"name": GATE} not in (gates := spec.get("schedulingGates") or []):
         patch.append(_set("/spec/schedulingGates", [*gates, {"name": GATE}]))
+    if OTHER_LABEL in (labels := pod["metadata"].get("labels") or {}):
+        # Copied from a pod that had a whole card, it would keep this one and its neighbours apart for good.
+        patch.append(_set("/metadata/labels", {key: labels[key] for key in labels if key != OTHER_LABEL}))
     affinity = spec.get("affinity") or {}
     apart = affinity.get("podAntiAffinity") or {}
     if APART not in (terms := apart.get(REQUIRED) or []):
@@ -78,20 +77,33 @@ def mark_other(pod: Object) -> Changes:
 def _variables(pod: Object) -> Iterator[Object]:
     for kind in ("containers", "initContainers"):
         for number, container in enumerate(containers_of(pod, kind)):
-            env, asks = container.get("env") or [], any(amounts(container))
-            stated = [one for one in env if one.get("name") == VISIBLE]
-            if stated != [_OWN_CARD] if asks else not stated:
-                others = [one for one in env if one not in stated]
-                yield _set(f"/spec/{kind}/{number}/env", [_OWN_CARD if asks else _NO_CARD, *others])
+            env = container.get("env") or []
+            if any(amounts(container)):
+                wanted = [from_card(name) for name in needed(container)]
+            else:
+                wanted = _stated(env, VISIBLE) or [_NO_CARD]
+            if any(_stated(env, one["name"]) != _stated(wanted, one["name"]) for one in wanted):
+                names = [one["name"] for one in wanted]
+                others = [one for one in env if one.get("name") not in names]
+                yield _set(f"/spec/{kind}/{number}/env", [*wanted, *others])
+
+
+def _stated(env: list[Object], name: str) -> list[Object]:
+    return [one for one in env if one.get("name") == name]
 
 
 def _doubts(pod: Object, request: Request, burst: Callable[[], bool | None]) -> Iterator[str]:
     for container in (one for one in containers_of(pod) if any(amounts(one))):
-        name = excerpt(container.get("name"), 63)
-        if any(one.get("name") == VISIBLE and one != _OWN_CARD for one in container.get("env") or ()):
-            yield f"{VISIBLE} of {name} is replaced by the card that the pod is given."
-        if (container.get("securityContext") or {}).get("privileged"):
-            yield f"The container {name} is privileged, so it sees every card and may use the wrong one."
+        name, env = excerpt(container.get("name"), 63), container.get("env") or []
+        for variable in needed(container):
+            if any(one != from_card(variable) for one in _stated(env, variable)):
+                yield f"{variable} of {name} is replaced by the card that the pod is given."
+        chosen = _stated(env, CUDA_VISIBLE)
+        if CUDA_VISIBLE in needed(container):
+            if not chosen:
+                yield f"The container {name} is privileged, so only {CUDA_VISIBLE} keeps it to its card."
+        elif any("valueFrom" not in one and one.get("value", "").split(",")[0] != "0" for one in chosen):
+            yield f"{CUDA_VISIBLE} of {name} may hide its card, which is always number 0. Remove it."
     if not request.percent:
         if request.labelled:
             yield f"{BURST_LABEL} does nothing without {CORES}: the pod's compute is not managed."

@@ -8,6 +8,7 @@ from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.names import parse_quantity
 from gpuhour.model.vgpu import BURST_LABEL, CORES, MEMORY, SWITCH, UNIT_MIB, Policy
 from gpuhour.placement.virtual import OTHER_PLUGINS, SHARED_BY_ANNOTATION
+from gpuhour.vgpu import selection
 
 NEEDS_LABEL = (
     f'Burst is on in this cluster ({SWITCH}), so a pod with {CORES} needs the label {BURST_LABEL}: "true". '
@@ -58,6 +59,14 @@ def check_request(pod: Object) -> None:
     """Refuses a pod whose request for a virtual GPU could not be met on any cluster."""
     if problem := next(_problems(pod), None):
         raise BadInput(problem)
+
+
+def check_admitted(pod: Object) -> None:
+    """A later webhook may have undone ours, and the pod would then hold a card that its node refuses it."""
+    check_request(pod)
+    for one in containers_of(pod):
+        if any(amounts(one)) and (fault := selection.fault(one)):
+            raise BadInput(f"The container {_name(one)} {fault}")
 
 
 def _problems(pod: Object) -> Iterator[str]:

@@ -17,7 +17,7 @@ from gpuhour.placement.virtual import Claim, Seat
 from gpuhour.services.mirror import Key, Mirror, key_of
 from gpuhour.services.observing import state_of
 from gpuhour.vgpu.control.admitting import APART
-from gpuhour.vgpu.control.requests import Request, check_request, read_request
+from gpuhour.vgpu.control.requests import Request, check_admitted, read_request
 
 PODS = Resource("Pod", "pods")
 _POLICIES = {str(policy.value): policy for policy in Policy}
@@ -97,7 +97,7 @@ def read_tenant(pod: Object, read_fact: Callable[[Object], Pod] = _fact) -> Tena
         return None
     try:
         fact = read_fact(_without_our_term(pod))
-        check_request(pod)
+        check_admitted(pod)
     except BadInput as error:
         problem = str(error)
     noted, bound = meta.get("annotations") or {}, spec.get("nodeName", "")

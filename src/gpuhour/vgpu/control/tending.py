@@ -6,6 +6,7 @@ from gpuhour.kube.write import Api
 from gpuhour.model.cluster import State
 from gpuhour.model.errors import GpuhourError
 from gpuhour.model.names import Labels
+from gpuhour.model.vgpu import CARDS
 from gpuhour.model.virtual_cards import listed_cards
 from gpuhour.placement.needs import DEFAULT_SCHEDULER
 from gpuhour.vgpu.control.planning import Remark
@@ -63,14 +64,13 @@ class Tender:
 
 def _on_failed_cards(state: State, placed: list[Tenant]) -> Iterator[Remark]:
     nodes = {one.seat.node for one in placed if one.seat}
-    failed = {
-        (host.name, card.uuid)
+    healthy = {
+        host.name: {card.uuid: card.healthy for card in listed_cards(Labels(host.node.annotations))}
         for host in state.hosts
-        if host.name in nodes
-        for card in listed_cards(Labels(host.node.annotations))
-        if not card.healthy
+        if host.name in nodes and CARDS in (host.node.annotations or ())
     }
     for one in placed:
-        if one.seat and one.seat in failed:
-            message = f"Its card {one.seat.card} is unhealthy. Delete the pod to have another card chosen."
+        if one.seat and one.seat.node in healthy and not healthy[one.seat.node].get(one.seat.card):
+            how = "unhealthy" if one.seat.card in healthy[one.seat.node] else "no longer offered"
+            message = f"Its card {one.seat.card} is {how}. Delete the pod to have another card chosen."
             yield Remark(one, "CardUnhealthy", message)

@@ -6,6 +6,7 @@ from gpuhour.kube.client import Object
 from gpuhour.model.errors import GpuhourError, excerpt
 from gpuhour.model.vgpu import CARD, CORES, MEMORY, POLICY, UNIT_MIB, Holder, Limits, Policy
 from gpuhour.model.vgpu_status import CardStatus
+from gpuhour.vgpu import selection
 from gpuhour.vgpu.node.holdings import Holding
 from gpuhour.vgpu.shares import Share
 
@@ -44,30 +45,10 @@ def limits_of(pod: Object, holding: Holding) -> Limits:
         raise Refused(f"{who} has policy {policy.value} and asks for no {CORES}. Give it a percentage.")
     for container in (*spec["containers"], *starters):
         if container["name"] == holding.holder.container:
-            _check_selection(who, container, card)
+            if fault := selection.fault(container):
+                raise Refused(f"{who} {fault}")
             return Limits(card, policy, percent, units * UNIT_MIB << 20)
     raise Refused(f"{who} belongs to a pod that has been replaced.")
-
-
-def _check_selection(who: str, container: Object, card: str) -> None:
-    """CUDA's images ask for every card by default, and the library would count them all as this one."""
-    variables = {one["name"]: one for one in container.get("env") or ()}
-
-    def selects(name: str) -> bool:
-        variable = variables.get(name, {})
-        path = (variable.get("valueFrom") or {}).get("fieldRef", {}).get("fieldPath")
-        return bool(variable.get("value") == card or path == f"metadata.annotations['{CARD}']")
-
-    if not selects("NVIDIA_VISIBLE_DEVICES"):
-        raise Refused(
-            f"{who} would not get its card: NVIDIA_VISIBLE_DEVICES does not come from {CARD}. "
-            "Remove whatever else sets it, and create the pod again."
-        )
-    if (container.get("securityContext") or {}).get("privileged") and not selects("CUDA_VISIBLE_DEVICES"):
-        raise Refused(
-            f"{who} is privileged, and so sees every card. Remove `privileged`, or set CUDA_VISIBLE_DEVICES "
-            f"from the annotation {CARD}."
-        )
 
 
 def check_card(
