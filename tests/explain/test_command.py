@@ -9,7 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpuhour
+from gpuhour.model.times import Span
 from gpuhour.render.explanation import explanation_dict, render_explanation
+from gpuhour.store.tables import parquet_file
+from gpuhour.store.workspace import Workspace
 from tests.builders import at, dcgm, node, pod, refusal, run
 from tests.lab import browser
 from tests.lab.programs import REPO
@@ -152,9 +155,22 @@ def test_half_a_dump_never_reads_as_nobody_waiting(books, alone):
 def test_facts_without_the_optional_columns_are_explained_alike(scattered):
     scattered.metrics(dcgm(0.5, host="n0", pod="p0-0"))
     expected = explanation_dict(scattered.explain())
-    for path in (scattered.data / "facts").rglob("*.parquet"):
-        table = pq.read_table(path)
+    workspace, dropped = Workspace(str(scattered.data)), set()
+
+    def stripped(file):
+        table = pq.read_table(workspace.local(file))
         optional = {"conditions", "restarts", "driver"} & set(table.column_names)
-        pq.write_table(table.drop_columns(list(optional)), path)
+        dropped.update(optional)
+        span, table = Span(file.start, file.end), table.drop_columns(list(optional))
+        new, content = parquet_file("default", file.kind, file.day, file.source, span, table)
+        (scattered.data / new.path).write_bytes(content)
+        return new
+
+    def strip(manifest):
+        cluster = manifest.clusters["default"]
+        cluster.files = sorted(map(stripped, cluster.files))
+
+    workspace.revise(strip)
+    assert len(dropped) == 3
     shutil.rmtree(scattered.data / "cache")
     assert explanation_dict(scattered.explain()) == expected
