@@ -22,6 +22,8 @@ LONGEST = (
     "tests/burst/joining/test_end_to_end.py",
     "tests/vgpu/node/test_end_to_end.py",
     "tests/placement/test_scheduler.py",
+    "tests/scaling/test_dask.py",
+    "tests/scaling/test_compaction.py",
     "tests/test_cli.py",
 )
 
