@@ -11,6 +11,7 @@ from moto.server import ThreadedMotoServer
 
 import gpuhour
 from gpuhour.store.blobs import FolderBlobs
+from gpuhour.store.workspace import Workspace
 from tests.builders import Books, at, dcgm, namespace, node, pod, run
 
 
@@ -146,6 +147,23 @@ def test_new_facts_rebuild_only_the_days_they_touch(books):
     books.metrics(dcgm(0.5, 30, 31, pod="p"))
     assert books.total().measured_gpu_hours == 1
     assert (len(before), len(built() - before)) == (4, 1)
+
+
+def test_a_writer_that_slept_until_its_number_was_forgotten_still_lands(books, monkeypatch):
+    books.dump(node(), pod())
+    publish = Workspace._publish
+
+    def asleep(*arguments):
+        monkeypatch.setattr(Workspace, "_publish", publish)
+        for hour in (2, 3, 4):
+            for path in books.data.glob("manifests/*"):
+                os.utime(path, (0, time.time() - 2 * 86400))
+            books.dump(node(), pod(), until=hour)
+        return publish(*arguments)
+
+    monkeypatch.setattr(Workspace, "_publish", asleep)
+    books.rates({"gpu_model": "A100", "price_per_gpu_hour": "7"})
+    assert books.total().allocated_cost == 4 * 7
 
 
 def test_a_clock_ahead_of_the_file_systems_tidies_nothing_away(books, monkeypatch):

@@ -218,13 +218,7 @@ def test_a_push_in_the_middle_of_every_step_is_kept(data, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("first", ["sweep", "writer"])
 def test_an_unused_file_that_is_imported_again_outlives_the_sweep(books, monkeypatch, first):
-    books.dump(node(), until=1)
-    workspace = Workspace(str(books.data))
-    before = workspace.manifest()
-    books.dump(node(), pod(), since=1, until=2)
-    workspace.revise(lambda manifest: manifest.clusters.update(before.clusters))
-    workspace.sweep()
-    a_day_passes(books.data)
+    workspace = unused_for_a_day(books)
     owner, name = (Workspace, "_publish") if first == "writer" else (FolderBlobs, "delete")
     step = getattr(owner, name)
 
@@ -240,6 +234,60 @@ def test_an_unused_file_that_is_imported_again_outlives_the_sweep(books, monkeyp
     (again if first == "writer" else workspace.sweep)()
     assert getattr(owner, name) is step
     assert books.total().allocated_gpu_hours == 2
+
+
+def unused_for_a_day(books):
+    """Leaves the files of `books.dump(node(), pod(), since=1, until=2)` so."""
+    books.dump(node(), until=1)
+    workspace = Workspace(str(books.data))
+    before = workspace.manifest()
+    books.dump(node(), pod(), since=1, until=2)
+    workspace.revise(lambda manifest: manifest.clusters.update(before.clusters))
+    workspace.sweep()
+    a_day_passes(books.data)
+    return workspace
+
+
+def test_a_killed_sweep_does_not_condemn_a_file_that_is_written_again(books, monkeypatch):
+    workspace, delete, publish = unused_for_a_day(books), superseded._delete, Workspace._publish
+
+    def killed(*arguments):
+        delete(*arguments)
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(superseded, "_delete", killed)
+        workspace.sweep()
+    monkeypatch.setattr(Workspace, "_publish", lambda *arguments: workspace.sweep() and publish(*arguments))
+    books.dump(node(), pod(), since=1, until=2)
+    assert books.total().allocated_gpu_hours == 2
+
+
+def test_a_writer_that_is_killed_after_its_commit_has_put_back_what_was_swept(books, monkeypatch):
+    workspace, update, publish = unused_for_a_day(books), Workspace._update, Workspace._publish
+
+    def killed(*arguments):
+        publish(*arguments)
+        raise Killed
+
+    monkeypatch.setattr(Workspace, "_update", lambda *arguments: workspace.sweep() and update(*arguments))
+    monkeypatch.setattr(Workspace, "_publish", killed)
+    with pytest.raises(Killed):
+        books.dump(node(), pod(), since=1, until=2)
+    assert books.total().allocated_gpu_hours == 2
+
+
+@pytest.mark.parametrize("seen_in_use", [False, True])
+def test_a_file_that_was_noted_before_its_commit_has_a_whole_day_after_it(data, seen_in_use):
+    workspace, reader = Workspace(str(data)), Pinned(str(data))
+    (data / "superseded").mkdir()
+    (data / "superseded" / "early.txt").write_text("\n".join(reader.manifest().paths()))
+    if seen_in_use:
+        workspace.sweep()
+        workspace.merge_small_files("east")
+    a_day_passes(data)
+    assert compact(data).waiting.files
+    assert reader.damaged(reader.manifest().clusters["east"].files) == []
 
 
 def test_a_writer_that_slept_through_a_sweep_commits_nothing(tmp_path, monkeypatch):

@@ -15,11 +15,14 @@ from gpuhour.model.alerts import Alert, Delivery, Webhook
 from gpuhour.model.errors import BadInput
 from gpuhour.model.times import DAY
 from gpuhour.model.tracking import Event
+from gpuhour.proposals.verify import lifecycle
+from gpuhour.services import tracking
 from gpuhour.services.context import open_context
 from gpuhour.store import alerts, audit, database
 from gpuhour.store.decisions import Decisions
 from gpuhour.store.workspace import Workspace
 from tests.builders import Books, at, node, pod, seconds
+from tests.deploy.conftest import postgres  # noqa: F401
 from tests.deploy.support import command
 from tests.proposals.tracked import proposal, tracked
 from tests.scaling.histories import a_day_passes, compact, stored
@@ -109,6 +112,28 @@ def test_history_waits_for_a_saving_to_be_measured(books):
     assert (result.dropped, [one.code for one in result.warnings]) == ([], ["history-held"])
 
 
+def test_history_waits_for_all_that_are_measured_together(books, monkeypatch):
+    """The second is measured against the time before the first, which is verified."""
+    first, second = (
+        tracked(proposal(id), applied=made + 1, made=made) for id, made in (("mig-aa", 600), ("mig-bb", 1200))
+    )
+    monkeypatch.setattr(lifecycle, "is_final", lambda one: one.id == first.id)
+    Decisions(str(books.data), False).revise(lambda _: [first, second])
+    result = compact(books.data, 4, now=NOW)
+    assert (kept_from(books), ["mig-bb" in one.message for one in result.warnings]) == (0, [True])
+
+
+def test_a_proposal_applied_after_its_history_went_holds_up_no_other(books):
+    compact(books.data, 4, now=NOW)
+    late = tracked(proposal("mig-aa", pool="old"), applied=AUGUST)
+    other = tracked(proposal("mig-bb"), applied=AUGUST + 1, made=AUGUST + 1)
+    Decisions(str(books.data), False).revise(lambda _: [late, other])
+    result = tracking.verify(open_context(str(books.data)), NOW)
+    assert [one.id for one in result.proposals if one.verification] == ["mig-bb"]
+    assert [(one.code, "mig-aa" in one.message) for one in result.warnings] == [("history-dropped", True)]
+    assert compact(books.data, 4, now=NOW).warnings == []
+
+
 def test_a_team_is_not_shown_a_promise_whose_facts_are_gone(books):
     """Its words could no longer be told from other teams' names."""
     own = tracked(proposal("reclaim-aa", target="ml/Pod/p", title="Stop it"))
@@ -122,7 +147,10 @@ def test_a_team_is_not_shown_a_promise_whose_facts_are_gone(books):
     assert (team, everyone) == (["reclaim-bb"], ["reclaim-aa", "reclaim-bb"])
 
 
-def test_only_spent_rows_leave_the_database(books):
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_only_spent_rows_leave_the_database(books, request, monkeypatch, kind):
+    if kind == "postgres":
+        monkeypatch.setenv("GPUHOUR_DATABASE", request.getfixturevalue("postgres").database())
     decisions, then = Decisions(str(books.data), False), seconds(336)
     proposed = [Event(then, "gpuhour", "open", "Proposed.")]
     lapsed = replace(tracked(proposal("mig-aa")), current=False, history=proposed)
@@ -141,7 +169,9 @@ def test_only_spent_rows_leave_the_database(books):
         for id in ("sent", "owed"):
             alerts.add_alert(connection, Alert(id=id, at=then, kind="test", title="", text="", link=""))
         alerts.update(connection, Delivery(alert="sent", webhook="w", state="sent", due=then))
-    spent = {"alert_deliveries": 1, "proposals": 1}
+        for id, expires in (("old", then), ("new", NOW - DAY)):
+            connection.exec_driver_sql(f"INSERT INTO burst_decisions VALUES ('{id}', 'east', {expires}, '')")
+    spent = {"alert_deliveries": 1, "burst_decisions": 1, "proposals": 1}
     assert compact(books.data, dry_run=True, now=NOW).rows_deleted == spent
     assert compact(books.data, now=NOW).rows_deleted == spent
     assert [one.id for one in decisions.tracked()] == list(kept)

@@ -11,7 +11,7 @@ from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.months import add_months, month_of, month_span
 from gpuhour.model.report import Notice
 from gpuhour.model.times import DAY, format_time, to_datetime
-from gpuhour.proposals.verify import lifecycle
+from gpuhour.proposals.verify import groups, lifecycle
 from gpuhour.services.context import Context
 from gpuhour.services.ingesting import has_agent
 from gpuhour.store import merging
@@ -36,14 +36,14 @@ def compact(
 
     # Other clusters' files are recognised by their content when they are imported again, so they stay whole.
     pushed = [name for name, cluster in manifest.clusters.items() if has_agent(cluster)]
-    groups = [files for name in pushed for files in merging.due(manifest.clusters[name].files)]
+    small = [files for name in pushed for files in merging.due(manifest.clusters[name].files)]
     for name in () if dry_run else pushed:
         workspace.merge_small_files(name)
     dropped = _drop(workspace, horizons, dry_run)
     if dropped and not dry_run:
         _audit(decisions, actor, {name: horizons[name] for name in dropped})
     indexed = workspace.index_files(dry_run)
-    swept = workspace.sweep(dry_run)
+    swept = workspace.sweep(dry_run, lately=manifest.paths())
     manifest = manifest if dry_run else workspace.manifest()
     cached, freed = cache.prune(workspace.cache, manifest, dry_run)
     sizes = swept.kept | swept.waiting
@@ -51,8 +51,8 @@ def compact(
     return Compaction(
         dry_run=dry_run,
         time_zone=context.settings.time_zone,
-        merged_files=sum(map(len, groups)),
-        merged_into=len(groups),
+        merged_files=sum(map(len, small)),
+        merged_into=len(small),
         indexed_files=indexed,
         dropped=[
             Dropped(
@@ -89,19 +89,18 @@ def _horizons(
     latest = month_of(min(now, newest), zone)
     horizons = dict.fromkeys(manifest.clusters, month_span(add_months(latest, -months), zone).start)
     notices = {}
-    for one in decisions.tracked():
-        name, start = (
-            one.promise.cluster,
-            min(one.evidence.start, (one.applied_at or 0) - one.evidence.seconds),
-        )
-        if one.applied_at is not None and not lifecycle.is_final(one):
+    # A proposal is measured with all of its group, against the history before the first of them.
+    for group in groups.groups(one for one in decisions.tracked() if one.applied_at is not None):
+        name, start = group[0].promise.cluster, groups.baseline(group).start
+        waiting = next((one for one in group if not lifecycle.is_final(one)), None)
+        if waiting and groups.can_measure(group, manifest.clusters.get(name, Cluster()).kept_from):
             needed = month_span(month_of(start - DAY, zone), zone).start
             if needed < horizons.get(name, 0):
                 horizons[name] = needed
                 notices[name] = Notice(
                     "history-held",
                     f"The history of {excerpt(name)} is kept from {format_time(needed)}, since the saving of "
-                    f"{one.id} is not yet measured. Run `gpuhour proposals verify`, or reopen it.",
+                    f"{waiting.id} is not yet measured. Run `gpuhour proposals verify`, or reopen it.",
                 )
     return horizons, list(notices.values())
 

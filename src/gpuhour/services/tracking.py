@@ -133,10 +133,14 @@ def verify(context: Context, now: int, prefix: str | None = None) -> Tracking:
     notices = _notice(context, manifest, now, thorough=True)
     stored = [one for one in _stored(context, now) if one.promise.cluster in manifest.clusters]
     due = {one.key for one in stored if (one.id == id if id else not lifecycle.is_final(one))}
-    by_cluster = defaultdict(list)
+    by_cluster, dropped = defaultdict(list), list[Notice]()
     for group in groups.groups(one for one in stored if one.applied_at is not None):
-        if any(one.key in due for one in group):
-            by_cluster[group[0].promise.cluster].append(group)
+        cluster, asked = group[0].promise.cluster, [one.id for one in group if one.key in due]
+        if asked and groups.can_measure(group, manifest.clusters[cluster].kept_from):
+            by_cluster[cluster].append(group)
+        elif asked:
+            message = f"{', '.join(asked)} cannot be measured: keep_months dropped the history before it."
+            dropped.append(Notice("history-dropped", message))
     # All of a group are measured again, so that its shares still add up.
     found = {
         key: one
@@ -150,7 +154,7 @@ def verify(context: Context, now: int, prefix: str | None = None) -> Tracking:
         for one in listing(context, now).proposals
         if (one.id == id if id else one.applied_at is not None or lifecycle.is_begun(one))
     ]
-    return _result(context, shown, [] if id else notices)
+    return _result(context, shown, dropped if id else notices + dropped)
 
 
 def _notice(context: Context, manifest: Manifest, now: int, thorough: bool) -> list[Notice]:

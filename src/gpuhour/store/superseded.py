@@ -53,7 +53,8 @@ class Writing:
             integrity.store(self._blobs, path, content)
 
     def check(self) -> None:
-        """Before the commit of a writer that was, say, suspended."""
+        """Before the commit, since the writer may have been suspended, and may be killed right after it."""
+        self.confirm()
         if time.time() > self._began + HOUR and any(
             integrity.fault(self._blobs, one) for one in self._written
         ):
@@ -67,8 +68,10 @@ class Writing:
                 integrity.store(self._blobs, path, content)
 
 
-def sweep(blobs: Blobs, listed: Callable[[], Collection[str]], dry_run: bool = False) -> Swept:
-    """`listed` gives the paths of the latest commit."""
+def sweep(
+    blobs: Blobs, listed: Callable[[], Collection[str]], dry_run: bool = False, lately: Collection[str] = ()
+) -> Swept:
+    """`listed` gives the paths of the latest commit, and `lately` are those of one just before."""
     sizes = {path: size for folder in _FOLDERS for path, size in blobs.sizes(folder).items()}
     needed = listed()
     unlisted = {path: size for path, size in sizes.items() if path not in needed and _OURS.fullmatch(path)}
@@ -79,13 +82,17 @@ def sweep(blobs: Blobs, listed: Callable[[], Collection[str]], dry_run: bool = F
     named = {note: set((blobs.read(note) or b"").decode(errors="replace").split()) for note in notes}
     now = time.time() if dry_run or not notes else _store_time(blobs)
     old = [note for note, written in notes.items() if written < now - DAY]
-    due = {path: unlisted[path] for note in old for path in sorted(named[note]) if path in unlisted}
+    used = {*needed, *lately}  # since it was noted, so its day begins again
+    due = {path: unlisted[path] for note in old for path in sorted(named[note] - used) if path in unlisted}
     if not dry_run:
+        # Notes go first. One that outlived its files would condemn any that is written again.
+        for note in notes:
+            if note in old or named[note] & used:
+                blobs.delete(note)
+                del named[note]
         for some in _batches(due):
             _delete(blobs, some, listed)
-        for note in old:
-            blobs.delete(note)
-        if new := "\n".join(sorted(set(unlisted).difference(*named.values()))).encode():
+        if new := "\n".join(sorted(set(unlisted).difference(due, *named.values()))).encode():
             blobs.create(f"{_NOTES}/{content_digest(new)}.txt", new)
     return Swept(kept, {path: size for path, size in unlisted.items() if path not in due}, due)
 

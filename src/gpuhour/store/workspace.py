@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from gpuhour.model.bills import BillPart
 from gpuhour.model.errors import BadInput, Damaged, GpuhourError, Unavailable
 from gpuhour.model.facts import Batch
 from gpuhour.model.rates import Rate, check_ties
-from gpuhour.model.times import DAY, Span, merge
+from gpuhour.model.times import DAY, HOUR, Span, merge
 from gpuhour.store import indexes, integrity, superseded
 from gpuhour.store import manifest as manifests
 from gpuhour.store.bills import BillChange
@@ -120,8 +120,8 @@ class Workspace:
             self._update(lambda _: None, writing, self._indexes.write(manifest, writing.store))
         return count
 
-    def sweep(self, dry_run: bool = False) -> superseded.Swept:
-        """Delete the files that have been unused for a day."""
+    def sweep(self, dry_run: bool = False, lately: Collection[str] = ()) -> superseded.Swept:
+        """Delete the files that have been unused for a day. `lately` were in use a moment ago."""
 
         def listed() -> set[str]:
             stored = self._stored()[1]
@@ -130,7 +130,7 @@ class Workspace:
             )
             return {*own, *self._indexes.unfolded(stored).paths()}
 
-        return superseded.sweep(self._blobs, listed, dry_run)
+        return superseded.sweep(self._blobs, listed, dry_run, lately)
 
     def _write(self, change: Change, writing: superseded.Writing) -> list[File]:
         from gpuhour.store.tables import parquet_files
@@ -170,7 +170,8 @@ class Workspace:
             return False
         commits = self._commits()
         # A writer that stalled for long may have taken a number that was used and then forgotten.
-        if max(commits, default=0) >= number + MOST_MANIFESTS:
+        earlier = commits.get(number, 0) - HOUR
+        if any(n >= number + MOST_MANIFESTS or (n > number and at < earlier) for n, at in commits.items()):
             return False
         with suppress(GpuhourError):  # the commit has landed
             self._blobs.create(manifest_path(number, SPARES), content)

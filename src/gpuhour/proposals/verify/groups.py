@@ -52,6 +52,11 @@ def baseline(group: Sequence[Tracked]) -> Span:
     return Span(end - first.seconds, end)
 
 
+def can_measure(group: Sequence[Tracked], kept_from: int) -> bool:
+    """Whether retention has left the whole days of its baseline."""
+    return not kept_from or baseline(group).start // DAY * DAY >= kept_from
+
+
 def shares(wave: Sequence[Tracked], undone: Sequence[bool]) -> list[tuple[float, float]]:
     """Of cash and of capacity, by what each promised. One that was undone has none, unless all were."""
     lasting = [float(not gone or all(undone)) for gone in undone]
