@@ -15,10 +15,11 @@ from gpuhour.store import manifest as manifests
 from gpuhour.store.decisions import Decisions
 from gpuhour.store.workspace import Workspace
 from tests.agent.test_delivery import minute, post
-from tests.builders import node, pod
+from tests.builders import node, pod, seconds
 from tests.export.march import cents, export
 from tests.faults.support import DAMAGE, collect, command, contents, edit, flip, follow, troubles
 from tests.hub.support import serving
+from tests.scaling.histories import compact
 from tests.test_workspace import s3  # noqa: F401
 
 
@@ -134,6 +135,38 @@ def test_lost_indexes_come_back_from_a_backup(books):
     shutil.rmtree(books.data / "indexes")
     assert "indexes are back" in follow(troubles(books.data)["workspace"], 0, backup)
     assert Workspace(str(books.data)).manifest() == right
+
+
+@pytest.mark.parametrize("since", ["more days", "retention"])
+def test_a_backup_has_the_indexes_of_any_day_and_of_what_retention_left(books, monkeypatch, since):
+    monkeypatch.setattr("gpuhour.store.indexes._FEWEST_FILES", 1)
+    books.dump(node(), pod(), until=5 * 24)
+    workspace, backup = Workspace(str(books.data)), books.folder / "backup.zip"
+    workspace.index_files()
+    books.dump(node(), pod(), since=160 * 24, until=160 * 24 + 1)
+    assert command("hub", "backup", backup, "--data", books.data).code == 0
+    if since == "retention":
+        assert compact(books.data, 4, now=seconds(161 * 24)).dropped
+    right = workspace.manifest()
+    shutil.rmtree(books.data / "indexes")
+    for path in sorted(books.data.glob("manifests/*"))[:-1]:
+        path.unlink()
+    assert "--accept-loss" not in (trouble := troubles(books.data)["workspace"])["cure"]
+    assert "indexes are back" in follow(trouble, 0, backup)
+    assert Workspace(str(books.data)).manifest() == right
+
+
+def test_indexes_that_a_bucket_lost_are_found_and_mended_from_the_local_copy(s3, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("gpuhour.store.indexes._FEWEST_FILES", 1)
+    s3.dump(node(), pod(), until=3 * 24)
+    workspace = Workspace(s3.data)
+    workspace.index_files()
+    right, blobs = workspace.manifest(), workspace._blobs
+    for path in blobs.sizes("indexes"):
+        blobs._client.delete_object(Bucket=blobs._bucket, Key=blobs._prefix + path)
+    follow(troubles(s3.data)["workspace"])
+    shutil.rmtree(workspace.cache)
+    assert (troubles(s3.data), Workspace(s3.data).manifest()) == ({}, right)
 
 
 def test_without_any_manifest_the_cure_is_a_backup(copy):

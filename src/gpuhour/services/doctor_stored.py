@@ -44,12 +44,17 @@ def _repair(location: str, flags: str = "") -> str:
 
 
 def _manifest_cure(workspace: Repairable, error: Damaged) -> str:
+    behind = workspace.commits_behind()
     if f"/{indexes.FOLDER}/" in error.fault.removeprefix(workspace.location):
+        if behind is None:
+            return (
+                "Take it from a backup in which its month is whole. Else start a new workspace:\n"
+                f"{_repair(workspace.location, '--from BACKUP')}\ngpuhour hub restore BACKUP --data NEW"
+            )
         return (
             "Take it from a backup in which its month is whole. Else go back to a commit before it:\n"
             f"{_repair(workspace.location, '--from BACKUP')}\n{_repair(workspace.location, '--accept-loss')}"
         )
-    behind = workspace.commits_behind()
     if behind is None:
         return (
             "No manifest can be read. Import the sources into a new workspace, or restore a backup:\n"
@@ -65,6 +70,9 @@ def _manifest_cure(workspace: Repairable, error: Damaged) -> str:
 def _files(workspace: Repairable, manifest: Manifest) -> Check:
     location, total = workspace.location, len(manifest.paths())
     if not (faults := workspace.faults(manifest)):
+        if weak := workspace.weak_indexes():
+            detail = f"A copy of {len(weak)} index(es) in {location} cannot be read, such as {weak[0]}."
+            return Check("workspace", "warn", detail, f"Nothing is lost yet:\n{_repair(location)}")
         held = f"{len(manifest.clusters)} cluster(s), {total} intact file(s), {len(manifest.rates)} rate(s)"
         return Check("workspace", "ok", f"{location}: {held}")
     named = " ".join(f"{path} is {fault}." for path, fault in list(faults.items())[:_MOST_NAMED])

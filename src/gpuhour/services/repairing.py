@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from gpuhour.ledger.retention import droppable
 from gpuhour.model.checks import Check
 from gpuhour.model.errors import Damaged
 from gpuhour.model.times import MOST_SKEW, Span, format_time, merge
@@ -31,13 +32,17 @@ def repair(location: str, request: Request) -> Iterator[Check]:
     """`ok` for what was mended, `warn` for what was given up and `fail` for what is left as it was."""
     workspace = Repairable(location)
     if request.backup and _fault(workspace):
-        workspace.reindex(backups.unpack(request.backup)[0])
+        workspace.reindex(backups.unpack(request.backup)[0], droppable)
         if not _fault(workspace):
             yield Check("manifest", "ok", f"The indexes are back, from {request.backup.name}.")
     if fault := _fault(workspace):
         yield (outcome := _manifest(workspace, request, fault))
         if outcome.status == "fail":
             return
+    if weak := workspace.weak_indexes():
+        for path in weak:
+            workspace.mend_index(path)
+        yield Check("manifest", "ok", f"{len(weak)} index(es) have both of their copies again.")
     yield from (outcomes := list(_files(workspace, request)))
     if request.future and all(one.status != "fail" for one in outcomes):
         yield from _future(workspace)

@@ -56,8 +56,7 @@ class Indexes:
         """The indexes that it should have. One that is missing or damaged is written again."""
         offered: dict[str, list[str]] = {}
         for name, files in due(manifest):
-            content = msgspec.json.encode(files)
-            path = f"{FOLDER}/{content_digest(content)}.json"
+            path, content = _encoded(files)
             for copy in copies(path):
                 if path not in self._known or integrity.fault(self._blobs, copy):
                     store(copy, content)
@@ -71,14 +70,15 @@ class Indexes:
         return known
 
     def _read(self, path: str) -> list[File]:
+        try:
+            return msgspec.json.decode(self.content(path), type=list[File])
+        except msgspec.ValidationError as error:
+            raise TooNew(f"{self._location}/{path} is from a newer gpuhour. Upgrade gpuhour.") from error
+
+    def content(self, path: str) -> bytes:
         for copy, again in ((copy, again) for copy in copies(path) for again in (False, True)):
             if integrity.is_intact(file := self._blobs.local(copy, again)):
-                try:
-                    return msgspec.json.decode(file.read_bytes(), type=list[File])
-                except msgspec.ValidationError as error:
-                    raise TooNew(
-                        f"{self._location}/{path} is from a newer gpuhour. Upgrade gpuhour."
-                    ) from error
+                return file.read_bytes()
         raise Damaged(f"{self._location}/{path} and its spare are missing or damaged.")
 
 
@@ -92,6 +92,24 @@ def due(manifest: Manifest) -> Iterator[tuple[str, list[File]]]:
     for name, cluster in () if manifest.simulated else manifest.clusters.items():
         last = max((file.day for file in cluster.files), default=0)
         settled = (file for file in cluster.files if file.day <= last - _UNSETTLED_DAYS)
-        for _, month in groupby(settled, lambda file: format_day(file.day)[:7]):
+        for _, month in groupby(settled, _month):
             if len(files := list(month)) >= _FEWEST_FILES:
                 yield name, files
+
+
+def possible(files: Sequence[File]) -> Iterator[tuple[str, bytes]]:
+    """The path and content of the index that each month of a cluster had, whichever day it had reached."""
+    for _, month in groupby(files, _month):
+        so_far = list[File]()
+        for _, day in groupby(month, lambda file: file.day):
+            so_far += day
+            yield _encoded(so_far)
+
+
+def _month(file: File) -> str:
+    return format_day(file.day)[:7]
+
+
+def _encoded(files: Sequence[File]) -> tuple[str, bytes]:
+    content = msgspec.json.encode(files)
+    return f"{FOLDER}/{content_digest(content)}.json", content

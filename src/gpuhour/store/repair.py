@@ -1,12 +1,12 @@
 """Mending a workspace. Each step is a commit like any other, and what it replaces is set aside."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
 from gpuhour.model.bills import BillPart
 from gpuhour.model.errors import Damaged, Unavailable
 from gpuhour.model.times import Span, gaps
-from gpuhour.store import integrity
+from gpuhour.store import indexes, integrity
 from gpuhour.store import manifest as manifests
 from gpuhour.store.manifest import Cluster, File, Manifest
 from gpuhour.store.workspace import COMMITS, SPARES, Workspace, manifest_path
@@ -36,19 +36,41 @@ class Repairable(Workspace):
             raise Unavailable(f"{self.location}: another repair is under way. Run the command again.")
         self._set_aside(manifest_path(last))
 
-    def reindex(self, backed_up: Manifest) -> None:
-        """An index is named by its content, so a month that has not changed since gets its own back."""
-        self._indexes.write(backed_up, self.put_back)
+    def reindex(self, backed_up: Manifest, droppable: Callable[[Cluster, int], Iterable[File]]) -> None:
+        """An index is named by its content, so it is found among those that the backup's files could have."""
+        _, latest = next(self._decoded(), (0, Manifest()))
+        for name, wanted in latest.indexes.items():
+            cluster = backed_up.clusters.get(name, Cluster())
+            dropped = set(droppable(cluster, latest.clusters[name].kept_from))
+            for files in (cluster.files, [file for file in cluster.files if file not in dropped]):
+                for path, content in indexes.possible(files):
+                    for copy in indexes.copies(path) if path in wanted else ():
+                        self.put_back(copy, content)
+
+    def weak_indexes(self) -> list[str]:
+        """Those with a copy that is not whole. On S3, a local copy hides even the loss of both."""
+        paths = (path for own in self._stored()[1].indexes.values() for path in own)
+        return [p for p in paths if any(integrity.fault(self._blobs, copy) for copy in indexes.copies(p))]
+
+    def mend_index(self, path: str) -> None:
+        content = self._indexes.content(path)
+        for copy in indexes.copies(path):
+            self.put_back(copy, content)
 
     def _last(self) -> int:
         return max([*self._commits(), *self._commits(SPARES)], default=0)
 
-    def _readable(self) -> tuple[int, Manifest] | None:
+    def _decoded(self) -> Iterator[tuple[int, Manifest]]:
+        """As they are stored, from the latest back."""
         copies = [(number, folder) for folder in (COMMITS, SPARES) for number in self._commits(folder)]
         for number, folder in sorted(copies, reverse=True):
             path = manifest_path(number, folder)
             with suppress(Damaged):
-                stored = manifests.decode(self._blobs.read(path) or b"", f"{self.location}/{path}")
+                yield number, manifests.decode(self._blobs.read(path) or b"", f"{self.location}/{path}")
+
+    def _readable(self) -> tuple[int, Manifest] | None:
+        for number, stored in self._decoded():
+            with suppress(Damaged):
                 return number, self._indexes.unfolded(stored)
         return None
 
