@@ -16,7 +16,7 @@ from gpuhour.model.errors import BadInput, Unavailable
 from gpuhour.services import backups, credentials
 from gpuhour.services.context import open_context
 from gpuhour.store import archive, database, dumps
-from gpuhour.store.blobs import FolderBlobs
+from gpuhour.store.blobs import FolderBlobs, open_blobs
 from gpuhour.store.workspace import Workspace
 from tests.builders import Books, node
 from tests.deploy.support import command
@@ -138,6 +138,21 @@ def test_a_restore_replaces_nothing(original, tmp_path):
         before = tree(target)
         assert "is not empty" in command("hub", "restore", original.zip, "--data", target).err
         assert tree(target) == before
+
+
+def test_a_bucket_that_lost_its_manifests_is_not_empty(original, bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUHOUR_DATABASE", f"sqlite:///{tmp_path}/decisions.sqlite")
+    for path in ("used/spare/000000000009.json", "new/", "newer/notes.txt"):
+        open_blobs(bucket).create(path, b"")
+    assert "is not empty" in command("hub", "restore", original.zip, "--data", f"{bucket}/used").err
+    assert command("hub", "restore", original.zip, "--data", f"{bucket}/new").code == 0
+
+
+def test_a_restored_manifest_has_a_spare(original, tmp_path):
+    assert command("hub", "restore", original.zip, "--data", tmp_path).code == 0
+    shutil.rmtree(tmp_path / "manifests")
+    assert command("repair", "--data", tmp_path).code == 0
+    assert Workspace(str(tmp_path)).manifest() == Workspace(str(original.data)).manifest()
 
 
 @pytest.mark.parametrize(("at", "killed"), [("pods-", True), ("manifests/", True), ("manifests/", False)])

@@ -16,7 +16,7 @@ from gpuhour.store.archive import DECISIONS, MANIFEST, Archive
 from gpuhour.store.blobs import Blobs, open_blobs
 from gpuhour.store.decisions import VARIABLE, Decisions
 from gpuhour.store.manifest import Manifest
-from gpuhour.store.workspace import SETTINGS_FILE, Workspace
+from gpuhour.store.workspace import SETTINGS_FILE, SPARES, Workspace, manifest_path
 
 _FIRST_COMMIT = "manifests/000000000001.json"
 _UNFINISHED = "restoring"  # names the backup, so that a restore that was killed can be run again
@@ -95,6 +95,8 @@ def restore(location: str, file: IO[bytes], name: str, actor: str) -> Contents:
             create(_FIRST_COMMIT, backup.read(MANIFEST))
         undo.pop_all()
     _discard(blobs, _UNFINISHED)
+    with suppress(GpuhourError):  # the restore has landed
+        blobs.create(manifest_path(1, SPARES), backup.read(MANIFEST))
     return Contents(created, len(manifest.clusters), len(manifest.paths()), dump.rows if dump else None)
 
 
@@ -115,7 +117,8 @@ def _check_empty(blobs: Blobs, location: str, decisions: Decisions, mark: bytes)
         used = bool(commits - {_FIRST_COMMIT})
     else:
         # A failed restore leaves its folders, with nothing in them that counts.
-        others = blobs.list("").keys() - _HARMLESS - {"manifests", "facts", "bills"}
+        names = {name.partition("/")[0] for name in blobs.list("")}  # S3 lists all below, and its own folder
+        others = names - _HARMLESS - {"", "manifests", "facts", "bills"}
         used = bool(commits or others or blobs.read(SETTINGS_FILE))
     if used:
         raise BadInput(

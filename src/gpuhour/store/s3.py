@@ -44,7 +44,7 @@ class S3Blobs:
         return {f"{folder}/{name}": item["Size"] for name, item in self._objects(folder).items()}
 
     def _objects(self, folder: str) -> dict[str, Any]:
-        prefix = f"{self._prefix}{folder}/"
+        prefix = f"{self._prefix}{folder}/" if folder else self._prefix
         with self._errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
             return {
