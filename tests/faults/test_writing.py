@@ -14,7 +14,8 @@ import pytest
 import gpuhour
 from gpuhour.agent.running import Request, _Agent
 from gpuhour.agent.spool import Spool
-from gpuhour.model.errors import Unavailable
+from gpuhour.cli.folder import RECORD, write_folder
+from gpuhour.model.errors import BadInput, Unavailable
 from gpuhour.store.workspace import Workspace
 from tests.agent import scenes
 from tests.agent.running import start
@@ -82,6 +83,25 @@ def test_a_file_on_a_full_disk_stays_as_it_was(original, copy, disk, words):
     for _ in until_it_fits(disk, *words, file, "--data", copy.data, step=8):
         assert file.read_bytes() == original.zip.read_bytes()
     assert sorted(path.name for path in disk.folder.iterdir()) == ["ballast", "out"]
+
+
+def test_proposals_on_a_full_disk_stay_as_they_were(disk):
+    def files(text, *names):
+        return {f"mig-aa/{name}.yaml": text * 5000 for name in names}
+
+    def written():
+        found = (path for path in out.rglob("*") if path.is_file() and path.name != RECORD)
+        return {path.relative_to(out).as_posix(): path.read_text() for path in found}
+
+    write_folder(str(out := disk.folder / "out"), old := files("a", "kept", "stale"))
+    for pages in count():
+        disk.fill(but_pages=pages)
+        try:
+            write_folder(str(out), new := files("b", "kept", "added"))
+            break
+        except BadInput as error:
+            assert ("Make room" in str(error), written()) == (True, old)
+    assert (pages > 3, written()) == (True, new)
 
 
 def test_output_that_a_full_disk_cuts_short_is_an_error(original, disk):
