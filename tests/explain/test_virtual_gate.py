@@ -33,6 +33,7 @@ def waiting(tmp_path_factory):
         gated("huge", 101, 10),
         gated("quota-only", 10),
         gated("pinned", 10, 10, nodeSelector={"zone": "b"}),
+        gated("wordy", 10, 10, nodeSelector={"nvidia.com/device-plugin.config": "a"}),
         gated("hungry", 10, 10, requests={"cpu": 100}),
         gated("queued", 10, 10, gates=(vgpu.GATE, "example.com/wait")),
         gated("first", 30, 10, start=0.5),
@@ -49,6 +50,7 @@ def waiting(tmp_path_factory):
         ("huge", "too-large", "vgpu", "12,928 MiB", "larger cards"),
         ("quota-only", "affinity", "co-location", "policy 6", "never share a card"),
         ("pinned", "affinity", "vgpu", "zone", "Relax"),
+        ("wordy", "affinity", "vgpu", "device-plugin", "Relax"),
         ("hungry", "cpu-or-memory", "vgpu", "lacks", "Lower its requests"),
         ("queued", "gated", "", "example.com/wait", "controller that set the gate"),
         ("first", "gated", "vgpu", "n1 has room", "gpuhour-vgpu-control"),
@@ -83,6 +85,11 @@ def test_a_switch_that_no_pod_shows_is_not_guessed(books):
             lambda one: one["spec"].update(taints=[{"key": "k", "effect": "NoSchedule"}]),
             "taint",
             "toleration",
+        ),
+        (
+            lambda one: one["spec"].update(taints=[{"key": "gpu-unhealthy", "effect": "NoSchedule"}]),
+            "unhealthy",
+            "Repair",
         ),
         (
             lambda one: one["status"]["capacity"].update({"nvidia.com/gpu": "1"}),

@@ -7,7 +7,7 @@ from a card where the others want compute. So the engine is shown pods without t
 import dataclasses
 import re
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from gpuhour.model.names import Labels
 from gpuhour.model.vgpu import UNIT_MIB, Policy
 from gpuhour.model.virtual_cards import listed_cards
 from gpuhour.placement.engine import Engine
-from gpuhour.placement.fit import Obstacle
+from gpuhour.placement.fit import Obstacle, Rule
 from gpuhour.placement.room import Flags
 
 # Resources by which other plugins hand out NVIDIA's cards. The chart's webhook has the same expression.
@@ -54,6 +54,22 @@ class Seat(NamedTuple):
     card: str
 
 
+Code = (
+    Rule
+    | Literal["other-plugin", "dra-driver", "unhealthy", "too-small", "policy", "memory", "compute", "others"]
+)
+
+
+class Refusal(NamedTuple):
+    code: Code
+    text: str
+
+
+def precedence(pod: Pod) -> tuple[int, int, str, str]:
+    """The order in which waiting pods get their cards: by priority, then age."""
+    return -pod.scheduling.get("priority", 0), pod.created or 0, pod.namespace, pod.name
+
+
 class VirtualCards:
     """Every listed card starts empty. `hold` each pod that has been given one, bound or not."""
 
@@ -72,7 +88,7 @@ class VirtualCards:
         self._size = np.array([int(card.units) for _, card in listed], np.int64)
         self._units, self._percent = self._size.copy(), np.full(len(listed), 100, np.int64)
         self._policies = np.zeros(len(listed), np.int64)  # a bit for each that is on the card
-        self._taken: dict[str, Flags] = {}
+        self._taken: dict[Refusal, Flags] = {}
         for row in np.unique(self._rows).tolist():
             if cause := _other_plugin(engine.hosts[row], engine.pods_on(row)):
                 self._taken.setdefault(cause, np.zeros(len(engine.hosts), bool))[row] = True
@@ -108,7 +124,7 @@ class VirtualCards:
         )
         return self._seats[int(cards[order[0]])]
 
-    def causes(self, pod: Pod, claim: Claim) -> list[tuple[str, int]]:
+    def causes(self, pod: Pod, claim: Claim) -> list[tuple[Refusal, int]]:
         """Why no card takes it, with the number of cards. Each counts once, for its first cause."""
         left, found = np.ones(len(self._seats), bool), []
         for cause, refused in self._refusals(pod, claim):
@@ -116,9 +132,9 @@ class VirtualCards:
                 found.append((cause, count))
             left &= ~refused
         rest = sum(count for _, count in found[_MOST_CAUSES:])
-        return found[:_MOST_CAUSES] + ([("another rule forbids it", rest)] if rest else [])
+        return found[:_MOST_CAUSES] + ([(Refusal("others", "another rule forbids it"), rest)] if rest else [])
 
-    def _refusals(self, pod: Pod, claim: Claim) -> Iterator[tuple[str, Flags]]:
+    def _refusals(self, pod: Pod, claim: Claim) -> Iterator[tuple[Refusal, Flags]]:
         """What lasts comes first, and a card's room before its node's, which only sums that."""
         refused = self._engine.check(replace(pod, demand=None)).refused
         for obstacle, nodes in refused.items():
@@ -126,33 +142,37 @@ class VirtualCards:
                 yield _worded(obstacle), nodes[self._rows]
         for cause, nodes in self._taken.items():
             yield cause, nodes[self._rows]
-        yield "the card is unhealthy", ~self._healthy
-        yield "the card's whole memory is too small", self._size < claim.units
+        yield Refusal("unhealthy", "the card is unhealthy"), ~self._healthy
+        yield Refusal("too-small", "the card's whole memory is too small"), self._size < claim.units
         for other in Policy:
             if other != claim.policy:
-                yield f"the card has containers of policy {other:d}", self._policies & (1 << other) > 0
-        yield "too little of the card's memory is free", self._units < claim.units
-        yield "too little of the card's compute is free", self._percent < claim.percent
+                text = f"the card has containers of policy {other:d}"
+                yield Refusal("policy", text), self._policies & (1 << other) > 0
+        yield Refusal("memory", "too little of the card's memory is free"), self._units < claim.units
+        yield Refusal("compute", "too little of the card's compute is free"), self._percent < claim.percent
         for obstacle, nodes in refused.items():
             if obstacle.rule == "resource":
                 yield _worded(obstacle), nodes[self._rows]
 
 
-def _worded(obstacle: Obstacle) -> str:
-    return _WORDING.get(obstacle.rule, "{}").format(obstacle.text)
+def _worded(obstacle: Obstacle) -> Refusal:
+    # Health checkers mark a failed card with a taint, which nobody should be told to tolerate.
+    failed = obstacle.rule == "taint" and "unhealthy" in obstacle.key
+    text = _WORDING.get(obstacle.rule, "{}").format(obstacle.text)
+    return Refusal("unhealthy" if failed else obstacle.rule, text)
 
 
-def _other_plugin(host: Host, pods: Collection[Pod]) -> str:
+def _other_plugin(host: Host, pods: Collection[Pod]) -> Refusal | None:
     """Another plugin picks its pods' cards unseen, so a node that it serves is its own altogether."""
     node = host.node
     offered = (name for name, amount in node.capacity.items() if amount > 0 and OTHER_PLUGINS.match(name))
     if name := min(offered, default=""):
-        return f"another device plugin offers the node's cards as {name}"
+        return Refusal("other-plugin", f"another device plugin offers the node's cards as {name}")
     if node.devices:
-        return "a DRA driver offers the node's cards"
+        return Refusal("dra-driver", "a DRA driver offers the node's cards")
     for pod in pods:
         asks = any(amount > 0 and OTHER_PLUGINS.match(name) for name, amount in pod.requests.items())
         noted = any(key in (pod.annotations or ()) for key in SHARED_BY_ANNOTATION)
         if asks or noted or (pod.labels or {}).get(OTHER_LABEL) == "true":
-            return "the node has a pod with a GPU from another plugin"
-    return ""
+            return Refusal("other-plugin", "the node has a pod with a GPU from another plugin")
+    return None

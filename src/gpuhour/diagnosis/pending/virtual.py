@@ -16,31 +16,34 @@ from gpuhour.model.explanation import Cause
 from gpuhour.model.facts import Pod
 from gpuhour.model.names import Labels
 from gpuhour.model.vgpu import Policy
-from gpuhour.placement.virtual import Claim, Seat, VirtualCards
+from gpuhour.placement.virtual import Claim, Code, Seat, VirtualCards, precedence
 
 _LABEL = f'{vgpu.BURST_LABEL}: "true"'
 _ADD_NODE = "label another node gpuhour.io/vgpu=true"
 _CONTROLLER = "see that the Deployment gpuhour-vgpu-control is ready, and read the pod's events"
-# By words in the reason of the cards that came nearest to taking it.
-_CURES: tuple[tuple[str, Cause, str, str], ...] = (
-    (
-        "of policy",
+# By what refused it on the cards that came nearest to taking it.
+_CURES: dict[Code, tuple[Cause, str, str]] = {
+    "policy": (
         "affinity",
         "co-location",
         "Containers of different policies never share a card. Ask for the same resources as the pods there, "
         f"move them off a card, or {_ADD_NODE}.",
     ),
-    ("whole memory", "too-large", "vgpu", f"Ask for less {vgpu.MEMORY}, or add a node with larger cards."),
-    ("memory is free", "no-capacity", "vgpu", f"Ask for less {vgpu.MEMORY}, free a share, or {_ADD_NODE}."),
-    ("compute is free", "no-capacity", "vgpu", f"Ask for less {vgpu.CORES}, free a share, or {_ADD_NODE}."),
-    ("unhealthy", "unhealthy", "vgpu", f"Repair the card, which `gpuhour vgpu smi` names, or {_ADD_NODE}."),
-    ("tolerate", "taint", "vgpu", "Add a toleration for that taint."),
-    ("cordon", "cordoned", "vgpu", f"Uncordon the node, or {_ADD_NODE}."),
-    ("lacks", "cpu-or-memory", "vgpu", f"Lower its requests, or {_ADD_NODE}."),
-    ("plugin", "gated", "vgpu", "Stop the other device plugin on that node, and move its GPU pods away."),
-    ("DRA driver", "gated", "vgpu", "Stop the DRA driver on that node, and move its GPU pods away."),
-    ("", "affinity", "vgpu", f"Relax that rule, or {_ADD_NODE} that meets it."),
-)
+    "too-small": ("too-large", "vgpu", f"Ask for less {vgpu.MEMORY}, or add a node with larger cards."),
+    "memory": ("no-capacity", "vgpu", f"Ask for less {vgpu.MEMORY}, free a share, or {_ADD_NODE}."),
+    "compute": ("no-capacity", "vgpu", f"Ask for less {vgpu.CORES}, free a share, or {_ADD_NODE}."),
+    "unhealthy": ("unhealthy", "vgpu", f"Repair the card, which `gpuhour vgpu smi` names, or {_ADD_NODE}."),
+    "taint": ("taint", "vgpu", "Add a toleration for that taint."),
+    "cordon": ("cordoned", "vgpu", f"Uncordon the node, or {_ADD_NODE}."),
+    "resource": ("cpu-or-memory", "vgpu", f"Lower its requests, or {_ADD_NODE}."),
+    "other-plugin": (
+        "gated",
+        "vgpu",
+        "Stop the other device plugin on that node, and move its GPU pods away.",
+    ),
+    "dra-driver": ("gated", "vgpu", "Stop the DRA driver on that node, and move its GPU pods away."),
+}
+_OTHER_CURE: tuple[Cause, str, str] = "affinity", "vgpu", f"Relax that rule, or {_ADD_NODE} that meets it."
 
 
 def answers(case: Case, pods: Sequence[Pod]) -> dict[str, Answer]:
@@ -50,7 +53,7 @@ def answers(case: Case, pods: Sequence[Pod]) -> dict[str, Answer]:
         return {}
     cards, burst, found = occupied_cards(case.state), switch_shown(case.state), {}
     pools = sorted({host.pool for host in case.state.hosts if host.layout.vgpu})
-    for pod in sorted(gated, key=_rank):
+    for pod in sorted(gated, key=precedence):
         cause, topic, detail, fix = _judge(cards, pod, burst)
         found[pod.uid] = Answer(cause, detail, fix, topic, pools)
     return found
@@ -58,10 +61,6 @@ def answers(case: Case, pods: Sequence[Pod]) -> dict[str, Answer]:
 
 def _gates(pod: Pod) -> list[object]:
     return [gate.get("name") for gate in mappings(pod.scheduling.get("schedulingGates"))]
-
-
-def _rank(pod: Pod) -> tuple[int, int, str, str]:
-    return -pod.scheduling.get("priority", 0), pod.created or 0, pod.namespace, pod.name
 
 
 def _judge(cards: VirtualCards, pod: Pod, burst: bool | None) -> tuple[Cause, str, str, str]:
@@ -79,8 +78,9 @@ def _judge(cards: VirtualCards, pod: Pod, burst: bool | None) -> tuple[Cause, st
     if not (causes := cards.causes(pod, claim)):
         fix = "Label a node gpuhour.io/vgpu=true, and see that its pod of gpuhour-vgpu-node is ready."
         return "no-capacity", "vgpu", "It asks for a virtual GPU, and no node offers any.", fix
-    each = "; ".join(f"{text} ({count(number, 'card')})" for text, number in causes)
-    _, cause, topic, fix = next(cure for cure in _CURES if cure[0] in causes[-1][0])
+    each = "; ".join(f"{one.text} ({count(number, 'card')})" for one, number in causes)
+    nearest, _ = causes[-1]
+    cause, topic, fix = _CURES.get(nearest.code, _OTHER_CURE)
     return cause, topic, f"No card takes its {claim}: {each}.", fix
 
 

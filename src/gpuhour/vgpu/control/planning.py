@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuhour.model.cluster import State
 from gpuhour.model.vgpu import GATE
-from gpuhour.placement.virtual import Claim, VirtualCards
+from gpuhour.placement.virtual import Claim, Refusal, VirtualCards, precedence
 from gpuhour.vgpu.control.requests import NEEDS_LABEL
 from gpuhour.vgpu.control.switch import Intent
 from gpuhour.vgpu.control.tenants import Tenant
@@ -67,10 +67,9 @@ def plan(
 
 
 def _rank(one: Tenant) -> tuple[int, int, str, str]:
-    priority, created = (one.fact.scheduling.get("priority", 0), one.fact.created) if one.fact else (0, 0)
-    return -priority, created or 0, one.namespace, one.name
+    return precedence(one.fact) if one.fact else (0, 0, one.namespace, one.name)
 
 
-def _no_card(claim: Claim, causes: list[tuple[str, int]]) -> str:
-    each = "; ".join(f"{cause} ({count} card{'s' * (count > 1)})" for cause, count in causes)
+def _no_card(claim: Claim, causes: list[tuple[Refusal, int]]) -> str:
+    each = "; ".join(f"{cause.text} ({count} card{'s' * (count > 1)})" for cause, count in causes)
     return f"No card takes {claim}: {each}." if causes else _NO_CARDS

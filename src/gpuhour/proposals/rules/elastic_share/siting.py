@@ -125,7 +125,7 @@ class _Search:
                 if number != _SPARE:
                     cards.hold(pod, seat, claim)
             else:
-                why = "; ".join(cause for cause, _ in cards.causes(pod, claim)) or "there is none"
+                why = "; ".join(cause.text for cause, _ in cards.causes(pod, claim)) or "there is none"
                 which = "its pod for a rollout" if number == _SPARE else "each of its pods"
                 found.unplaced[one] = f"No card on the nodes worth sharing would take {which}: {why}."
         return found
