@@ -24,11 +24,10 @@ from gpuhour.model import vgpu
 from gpuhour.model.burst.overview import Overview
 from gpuhour.model.settings import Settings
 from gpuhour.model.tracking import Verification
-from gpuhour.model.vgpu_status import Survey
+from gpuhour.model.vgpu_status import Survey, Workload
 from gpuhour.render.plain import json_fields
 from gpuhour.sources.bundles.format import Document
 from gpuhour.vgpu.control import metrics as control_metrics
-from gpuhour.vgpu.control.standing import Workload
 from gpuhour.vgpu.node import metrics as node_metrics
 from tests.lab.programs import REPO
 from tests.release.snapshot import REQUIRED
@@ -227,8 +226,11 @@ def cluster_answers():
     yield from _fields(("burst status",), Overview)
     yield from _fields(("vgpu smi",), Survey)
     yield from _fields(("vgpu burst status", "workloads"), Workload)
-    for command, file in (("vgpu burst status", "control/standing.py"), ("vgpu check", "hardware/check.py")):
-        for node in ast.walk(ast.parse((SOURCE / "vgpu" / file).read_text())):
+    for command, file in (
+        ("vgpu burst status", "render/vgpu_burst.py"),
+        ("vgpu check", "vgpu/hardware/check.py"),
+    ):
+        for node in ast.walk(ast.parse((SOURCE / file).read_text())):
             keys = (
                 [key.value for key in node.keys if isinstance(key, ast.Constant)]
                 if isinstance(node, ast.Dict)

@@ -1,7 +1,9 @@
-"""What a node says of its virtual GPUs. `vgpu smi` prints these fields, so they can only grow."""
+"""What a node and the switch say of virtual GPUs. Commands print these fields, so they can only grow."""
 
 from dataclasses import dataclass
 from datetime import datetime
+
+from gpuhour.model.vgpu import Policy
 
 RECENT_SECONDS = 5
 AVERAGE_SECONDS = 60
@@ -53,3 +55,27 @@ class Silent:
 class Survey:
     nodes: list[NodeStatus]
     unreachable: list[Silent]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Amounts are the sums over its pods."""
+
+    workload: str
+    policy: Policy
+    pods: int
+    cards: int
+    memory_mib: int
+    compute_percent: int | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    burst: bool
+    workloads: list[Workload]
+
+    @property
+    def holding(self) -> list[str]:
+        """The workloads that keep the switch as it is."""
+        policy = Policy.BURST if self.burst else Policy.ISOLATED
+        return [one.workload for one in self.workloads if one.policy is policy]

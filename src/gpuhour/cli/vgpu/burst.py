@@ -48,14 +48,15 @@ def status(
     """Show the switch, and the workloads that have a card."""
     from gpuhour.render.pages import render_page
     from gpuhour.render.plain import as_json
+    from gpuhour.render.vgpu_burst import standing_dict, standing_page
     from gpuhour.vgpu.control import standing, switch
 
     with switch.connected(kubeconfig, context) as api:
         found = standing.read_standing(api, namespace)
     if format is CheckFormat.json:
-        console.out(as_json(standing.as_dict(found)))
+        console.out(as_json(standing_dict(found)))
     else:
-        console.out(render_page(standing.as_page(found), format, color=console.has_color()))
+        console.out(render_page(standing_page(found), format, color=console.has_color()))
     if require_empty and found.workloads:
         console.say("Virtual GPUs are still in use. Scale these workloads to zero, or delete them.")
         raise typer.Exit(1)
