@@ -1,4 +1,4 @@
-"""The kinds that burst reads and writes."""
+"""Burst's own kinds."""
 
 from gpuhour.kube.resource import Resource
 from gpuhour.model.burst.locations import Location
@@ -17,11 +17,3 @@ LOCATIONS = resource_of(Location)
 PLANS = resource_of(Plan)
 APPROVALS = resource_of(Approval)
 MACHINES = resource_of(Machine)
-
-NODES = Resource("Node", "nodes")
-PODS = Resource("Pod", "pods")
-NAMESPACES = Resource("Namespace", "namespaces")
-SECRETS = Resource("Secret", "secrets")
-CONFIG_MAPS = Resource("ConfigMap", "configmaps")
-EVENTS = Resource("Event", "events")
-BUDGETS = Resource("PodDisruptionBudget", "poddisruptionbudgets", "policy")

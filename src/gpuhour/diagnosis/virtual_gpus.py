@@ -9,15 +9,13 @@ from gpuhour.model.facts import Pod
 from gpuhour.model.vgpu import Policy
 from gpuhour.placement.virtual import Claim, Seat, VirtualCards
 
-_POLICIES = {str(policy.value): policy for policy in Policy}
-
 
 def seated(state: State) -> Iterator[tuple[Pod, Seat, Claim]]:
     """Bound or not."""
     for pod in state.pods:
         if pod.demand and (card := pod.demand.annotations.get(vgpu.CARD)) and is_live(pod):
             noted = pod.annotations or {}
-            policy = _POLICIES.get(noted.get(vgpu.POLICY, ""), Policy.MEMORY_ONLY)
+            policy = vgpu.POLICIES.get(noted.get(vgpu.POLICY, ""), Policy.MEMORY_ONLY)
             units, percent = virtual_request(pod.demand)
             yield (
                 pod,

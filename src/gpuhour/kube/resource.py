@@ -23,3 +23,12 @@ class Resource:
     def rule(self) -> str:
         names = f'resourceNames: ["{self.name}"], ' if self.name else ""
         return f'{{apiGroups: ["{self.group}"], resources: ["{self.plural}"], {names}verbs: ["list"]}}'
+
+
+NODES = Resource("Node", "nodes")
+PODS = Resource("Pod", "pods")
+NAMESPACES = Resource("Namespace", "namespaces")
+SECRETS = Resource("Secret", "secrets")
+CONFIG_MAPS = Resource("ConfigMap", "configmaps")
+EVENTS = Resource("Event", "events")
+BUDGETS = Resource("PodDisruptionBudget", "poddisruptionbudgets", "policy")

@@ -8,11 +8,10 @@ import httpx2 as httpx
 import msgspec
 
 from gpuhour.kube.client import Forbidden, KubeClient, Object
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import PODS, Resource
 from gpuhour.kube.watch import NotServed
 from gpuhour.model.errors import AccessRefused, BadInput, GpuhourError, Unavailable, excerpt
 
-_PODS = Resource("Pod", "pods")
 _PAGE = 500
 
 
@@ -107,12 +106,12 @@ class Writer:
             "metadata": {"namespace": namespace, "name": name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
-        response = self._send("POST", _path(_PODS, namespace, name) + "/eviction", eviction)
+        response = self._send("POST", _path(PODS, namespace, name) + "/eviction", eviction)
         if response.status_code in (404, 409):
             return
         if response.is_error and (held := _budget_message(_status(response))):
             raise EvictionRefused(held)
-        self._read(response, "create", _PODS, "/eviction")
+        self._read(response, "create", PODS, "/eviction")
 
     def _send(
         self,

@@ -15,7 +15,8 @@ RESERVATION_NAMESPACES = ("kai-resource-reservation", "runai-reservation")
 RESERVED_CARD = "run.ai/reserve_for_gpu_index"
 _DEVICE_LISTS = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
 ASSIGNED = (*_DEVICE_LISTS, vgpu.CARD)  # the cards that a scheduler chose
-_ASKING = ("gpu-fraction", "gpu-memory", "runai-mig-device", *_DEVICE_LISTS)
+SHARED_BY_ANNOTATION = ("gpu-fraction", "gpu-memory")  # KAI's and Run:ai's pods request no resource
+_ASKING = (*SHARED_BY_ANNOTATION, "runai-mig-device", *_DEVICE_LISTS)
 DEMAND_ANNOTATIONS = (*_ASKING, "gpu-fraction-num-devices", "runai-allocated-gpus", RESERVED_CARD, vgpu.CARD)
 _MOST_DEVICES = 64
 

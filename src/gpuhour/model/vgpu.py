@@ -34,6 +34,9 @@ class Policy(IntEnum):
     BURST = 6
 
 
+POLICIES = {str(policy.value): policy for policy in Policy}  # as the annotation POLICY spells them
+
+
 @dataclass(frozen=True)
 class Limits:
     card: str  # its UUID, as NVML gives it

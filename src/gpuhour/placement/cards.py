@@ -11,14 +11,13 @@ from msgspec.structs import replace
 from gpuhour.model import hardware
 from gpuhour.model import resources as res
 from gpuhour.model.cluster import Host
-from gpuhour.model.demand import ASSIGNED, Share, shares
+from gpuhour.model.demand import ASSIGNED, SHARED_BY_ANNOTATION, Share, shares
 from gpuhour.model.facts import Demand
 from gpuhour.model.layout import Layout
 from gpuhour.model.names import plain, positive_number
 from gpuhour.placement.room import WHOLE
 
 Space = tuple[int, ...]  # what is left of each card; below zero when it is overcommitted
-_ANNOTATED = ("gpu-fraction", "gpu-memory")
 _PARTS_OF = {res.NEURON_CORE: res.NEURON, res.ALIBABA_MILLI: (res.ALIBABA_COUNT,)}
 _MOST_WAYS = 2000
 
@@ -54,7 +53,7 @@ def is_by_card(demand: Demand, layout: Layout) -> bool:
     return (
         bool(names & res.MEASURES or names & {res.ALIBABA_MILLI, res.ALIBABA_COUNT})
         or (layout.hami and res.NVIDIA in names)
-        or any(key in demand.annotations for key in _ANNOTATED)
+        or any(key in demand.annotations for key in SHARED_BY_ANNOTATION)
     )
 
 
@@ -67,7 +66,9 @@ def read_holding(demand: Demand, layout: Layout, home: bool) -> Holding:
     gpus = sum(share.cards for share in held)
     if demand.reservation or demand.devices or not is_by_card(demand, layout):
         return counted_holding(gpus)
-    if any(key in demand.annotations for key in _ANNOTATED) and any(unit.mig for _, unit in layout.units):
+    if any(key in demand.annotations for key in SHARED_BY_ANNOTATION) and any(
+        unit.mig for _, unit in layout.units
+    ):
         return Holding(gpus, by_card=True, possible=False)  # KAI shares no card of a node that uses MIG
     running = [container for container in demand.containers if container.role != "init"]
     if len(running) > 1 and len(running) == len(demand.containers) and not demand.annotations:

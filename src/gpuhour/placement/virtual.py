@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuhour.model.cluster import Host, State
+from gpuhour.model.demand import SHARED_BY_ANNOTATION
 from gpuhour.model.facts import Pod
 from gpuhour.model.names import Labels
 from gpuhour.model.vgpu import UNIT_MIB, Policy
@@ -26,8 +27,7 @@ OTHER_PLUGINS = re.compile(
     "^(nvidia[.]com/(gpu|mig-)|volcano[.]sh/(vgpu-|gpu-number|gpu-memory)|(aliyun|alibabacloud)[.]com/gpu"
     "|tencent[.]com/vcuda|tke[.]cloud[.]tencent[.]com/qgpu|koordinator[.]sh/gpu)"
 )
-SHARED_BY_ANNOTATION = ("gpu-fraction", "gpu-memory")  # KAI's and Run:ai's pods request no resource
-OTHER_LABEL = "gpuhour.io/other-gpu"  # the webhook puts it on the pods of either kind
+OTHER_LABEL = "gpuhour.io/other-gpu"  # the webhook puts it on their pods, and on those shared by annotation
 _MOST_CAUSES = 6
 _WORDING = {
     "taint": "the pod does not tolerate {}",

@@ -2,7 +2,8 @@ import logging
 
 import pytest
 
-from gpuhour.burst.resources import EVENTS, MACHINES, POLICIES
+from gpuhour.burst.resources import MACHINES, POLICIES
+from gpuhour.kube.resource import EVENTS
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.policies import Policy
 from tests.burst.schedules.faults import LISTED, POLICY, STEP, Run

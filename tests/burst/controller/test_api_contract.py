@@ -5,12 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from gpuhour.burst.resources import BUDGETS, CONFIG_MAPS, NODES, PODS
 from gpuhour.burst.simulated.api import MemoryApi
 from gpuhour.kube.client import Forbidden, KubeClient
 from gpuhour.kube.config import Target, load_target
 from gpuhour.kube.leader import LEASES, Elector
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import BUDGETS, CONFIG_MAPS, NODES, PODS, Resource
 from gpuhour.kube.watch import NotServed
 from gpuhour.kube.write import Conflict, EvictionRefused, Writer
 from gpuhour.model.burst.meta import API_VERSION, GROUP

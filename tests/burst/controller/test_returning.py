@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuhour.burst.resources import LOCATIONS, MACHINES, NAMESPACES, NODES, PODS, POLICIES
+from gpuhour.burst.resources import LOCATIONS, MACHINES, POLICIES
 from gpuhour.burst.simulated.cluster import GPU
 from gpuhour.burst.simulated.world import NAMESPACE
+from gpuhour.kube.resource import NAMESPACES, NODES, PODS
 from gpuhour.model.burst.policies import Limits, Workloads
 from tests.burst.controller.conftest import AWS, GCP
 from tests.burst.schedules.faults import POLICY, TIMING

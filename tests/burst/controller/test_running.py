@@ -19,13 +19,14 @@ from gpuhour.burst.controller import running
 from gpuhour.burst.controller.probing import PLACEHOLDER
 from gpuhour.burst.joining.joiner import AUTHORITY
 from gpuhour.burst.joining.peers import Peers, Report
-from gpuhour.burst.resources import CONFIG_MAPS, EVENTS, LOCATIONS, MACHINES, PODS, POLICIES, SECRETS
+from gpuhour.burst.resources import LOCATIONS, MACHINES, POLICIES
 from gpuhour.burst.simulated import scenery
 from gpuhour.burst.simulated.cluster import GPU, MODEL, PRODUCT
 from gpuhour.burst.simulated.places import Place
 from gpuhour.kube.client import KubeClient
 from gpuhour.kube.config import load_target
 from gpuhour.kube.leader import LEASES
+from gpuhour.kube.resource import CONFIG_MAPS, EVENTS, PODS, SECRETS
 from gpuhour.kube.write import Writer
 from gpuhour.model.burst.meta import TAINT
 from gpuhour.model.burst.policies import Timing

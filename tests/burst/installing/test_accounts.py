@@ -15,10 +15,11 @@ from gpuhour.burst.joining import credentials
 from gpuhour.burst.joining.joiner import ClusterJoiner
 from gpuhour.burst.joining.peers import Peers, Report
 from gpuhour.burst.joining.settings import Network
-from gpuhour.burst.resources import CONFIG_MAPS, NODES, PODS, POLICIES, SECRETS
+from gpuhour.burst.resources import POLICIES
 from gpuhour.burst.simulated import scenery
 from gpuhour.kube.client import Forbidden
 from gpuhour.kube.leader import Elector
+from gpuhour.kube.resource import CONFIG_MAPS, NODES, PODS, SECRETS
 from gpuhour.kube.write import Writer
 from gpuhour.model.burst.policies import Policy
 from tests.burst.installing import support

@@ -9,7 +9,7 @@ import pytest
 
 from gpuhour.burst.joining import credentials
 from gpuhour.burst.joining.methods import FOLDER
-from gpuhour.burst.resources import SECRETS
+from gpuhour.kube.resource import SECRETS
 from gpuhour.model.burst.locations import EksHybrid
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import TAINT

@@ -19,9 +19,9 @@ from gpuhour.burst.joining import credentials, scripts
 from gpuhour.burst.joining.joiner import ClusterJoiner
 from gpuhour.burst.joining.methods import Ticket
 from gpuhour.burst.joining.peers import Peers
-from gpuhour.burst.resources import CONFIG_MAPS, SECRETS
 from gpuhour.kube.client import KubeClient
 from gpuhour.kube.config import load_target
+from gpuhour.kube.resource import CONFIG_MAPS, SECRETS
 from gpuhour.kube.write import Conflict, Writer
 from gpuhour.model.burst.locations import EksHybrid, Join
 from gpuhour.model.errors import BadInput, Unavailable

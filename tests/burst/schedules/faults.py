@@ -6,11 +6,12 @@ from collections import Counter
 from msgspec.structs import replace
 
 from gpuhour.burst.controller.store import FINALIZER
-from gpuhour.burst.resources import APPROVALS, EVENTS, LOCATIONS, MACHINES, NODES, POLICIES
+from gpuhour.burst.resources import APPROVALS, LOCATIONS, MACHINES, POLICIES
 from gpuhour.burst.simulated import scenery
 from gpuhour.burst.simulated.api import is_ready
 from gpuhour.burst.simulated.cluster import Workload
 from gpuhour.burst.simulated.world import World
+from gpuhour.kube.resource import EVENTS, NODES
 from gpuhour.model.burst.meta import PROVIDER_SCHEME, TAINT, Meta
 from gpuhour.model.burst.policies import Limits, Timing
 from gpuhour.model.errors import GpuhourError, Unavailable

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from gpuhour.burst.joining import credentials
 from gpuhour.burst.joining.peers import Peers
-from gpuhour.burst.resources import MACHINES, NODES, PODS, SECRETS
+from gpuhour.burst.resources import MACHINES
 from gpuhour.burst.simulated import scenery
 from gpuhour.burst.simulated.api import is_ready
 from gpuhour.burst.simulated.cluster import is_leaving
 from gpuhour.burst.simulated.world import NAMESPACE
+from gpuhour.kube.resource import NODES, PODS, SECRETS
 from gpuhour.model.burst.machines import Machine
 
 # An edit or an expiry cannot stop a call that is already on its way: 45 s to go stale, and 60 s in flight.

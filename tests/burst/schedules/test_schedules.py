@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gpuhour.burst.controller import borders, core, draining, errands, providing, removing
 from gpuhour.burst.controller.sight import Sight
 from gpuhour.burst.joining.joiner import ClusterJoiner
-from gpuhour.burst.resources import PODS
 from gpuhour.burst.simulated import scenery
+from gpuhour.kube.resource import PODS
 from gpuhour.model.burst.machines import Machine, MachineSpec
 from gpuhour.model.burst.meta import Meta
 from gpuhour.model.burst.policies import Limits

@@ -4,12 +4,11 @@ import random
 
 import pytest
 
-from gpuhour.burst.resources import NODES
 from gpuhour.kube.client import Forbidden
+from gpuhour.kube.resource import CONFIG_MAPS, NODES, PODS
 from gpuhour.model.errors import Unavailable
 from gpuhour.model.vgpu import CARDS, CORES, MEMORY, POLICY
-from gpuhour.vgpu.control.switch import CONFIG_MAPS, NAME, read_switch
-from gpuhour.vgpu.control.tenants import PODS
+from gpuhour.vgpu.control.switch import NAME, read_switch
 from tests.vgpu.control.installed import NAMESPACE, offered, pod
 from tests.vgpu.control.world import World, admitted, patched
 

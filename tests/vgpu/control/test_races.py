@@ -8,13 +8,12 @@ from contextlib import suppress
 
 import pytest
 
-from gpuhour.burst.resources import NODES
+from gpuhour.kube.resource import CONFIG_MAPS, NODES, PODS
 from gpuhour.kube.write import Conflict
 from gpuhour.model.errors import BadInput, GpuhourError, Unavailable
 from gpuhour.model.vgpu import CARD, SWITCH
 from gpuhour.vgpu.control import switch
 from gpuhour.vgpu.control.controller import Controller
-from gpuhour.vgpu.control.tenants import PODS
 from tests.vgpu.control.installed import NAMESPACE, pod
 from tests.vgpu.control.world import World, judge
 
@@ -64,7 +63,7 @@ class Schedule:
 
     def check(self):
         api = self.world.api
-        if self.judged == (now := api.items(PODS) + api.items(switch.CONFIG_MAPS)):
+        if self.judged == (now := api.items(PODS) + api.items(CONFIG_MAPS)):
             return
         self.judged = now
         in_use = judge(api.items(NODES), api.items(PODS))
@@ -112,7 +111,7 @@ class Schedule:
 
     def turn(self):
         """As the API server does it: admission, then a write over the version that was admitted."""
-        old = self.world.api.get(switch.CONFIG_MAPS, switch.NAME, NAMESPACE)
+        old = self.world.api.get(CONFIG_MAPS, switch.NAME, NAMESPACE)
         new = old | {"data": {SWITCH: str(not switch.is_on(old)).lower()}}
         try:
             switch.review(self, old, new)
@@ -121,7 +120,7 @@ class Schedule:
             return
         self.step()
         with suppress(Conflict):
-            self.world.api.replace(switch.CONFIG_MAPS, new)
+            self.world.api.replace(CONFIG_MAPS, new)
             self.turns += 1
 
 
@@ -209,7 +208,7 @@ def test_a_leader_that_stalls_before_its_write_is_helped_and_then_harmless(monke
         if resource == PODS:
             monkeypatch.undo()
             with pytest.raises(BadInput, match="default/Pod/first"):
-                switch.review(world.api, old := world.api.items(switch.CONFIG_MAPS)[0], old | ON)
+                switch.review(world.api, old := world.api.items(CONFIG_MAPS)[0], old | ON)
             world.controller = world.new_controller()
             assert world.place(pod("urgent", 100, priority=1)) == {"first": "a-0"}
         return real(resource, *rest)

@@ -3,15 +3,14 @@
 import json
 from collections import defaultdict
 
-from gpuhour.burst.resources import NODES
 from gpuhour.burst.simulated.api import MemoryApi, merged
+from gpuhour.kube.resource import CONFIG_MAPS, EVENTS, NODES, PODS
 from gpuhour.model.vgpu import CARD, CARDS, CORES, MEMORY, NODE, POLICY, SWITCH
 from gpuhour.services.mirror import key_of
 from gpuhour.vgpu.control import admitting
 from gpuhour.vgpu.control.controller import Controller
-from gpuhour.vgpu.control.events import EVENTS
-from gpuhour.vgpu.control.switch import CONFIG_MAPS, NAME
-from gpuhour.vgpu.control.tenants import PODS, TenantMirror
+from gpuhour.vgpu.control.switch import NAME
+from gpuhour.vgpu.control.tenants import TenantMirror
 from tests.lab import manifests
 from tests.vgpu.control.installed import NAMESPACE, offered
 

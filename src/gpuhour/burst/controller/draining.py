@@ -6,8 +6,8 @@ from datetime import datetime
 from gpuhour.burst.controller import conditions
 from gpuhour.burst.controller.retiring import hourly_cost
 from gpuhour.burst.controller.tools import Tools
-from gpuhour.burst.resources import NODES, PODS
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import NODES, PODS
 from gpuhour.kube.write import EvictionRefused
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import GROUP, find

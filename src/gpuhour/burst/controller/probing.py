@@ -16,8 +16,8 @@ from gpuhour.burst.controller.sight import Sight
 from gpuhour.burst.controller.store import reference
 from gpuhour.burst.controller.tools import Tools
 from gpuhour.burst.planning.view import View
-from gpuhour.burst.resources import PODS
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import PODS
 from gpuhour.kube.write import Conflict
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import GROUP, TAINT, find

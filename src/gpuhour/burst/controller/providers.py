@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable, Mapping
 
 from gpuhour.burst.providers.base import Provider
-from gpuhour.burst.resources import SECRETS
+from gpuhour.kube.resource import SECRETS
 from gpuhour.kube.write import Api
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.errors import BadInput

@@ -6,7 +6,7 @@ from gpuhour.burst.controller.launching import LATE_SECONDS, note
 from gpuhour.burst.controller.receipts import write_receipt
 from gpuhour.burst.controller.retiring import leaving_for
 from gpuhour.burst.controller.tools import Tools
-from gpuhour.burst.resources import NODES
+from gpuhour.kube.resource import NODES
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.plans import Plan

@@ -18,10 +18,10 @@ from gpuhour.burst.controller.tools import Tools
 from gpuhour.burst.joining.joiner import ClusterJoiner
 from gpuhour.burst.providers.opening import open_provider
 from gpuhour.burst.reporting import Reporter
-from gpuhour.burst.resources import NAMESPACES
 from gpuhour.burst.transfer import Meter, open_meter
 from gpuhour.kube.client import KubeClient
 from gpuhour.kube.leader import Elector
+from gpuhour.kube.resource import NAMESPACES
 from gpuhour.kube.write import Api, Writer
 from gpuhour.model.errors import BadInput
 from gpuhour.services import health

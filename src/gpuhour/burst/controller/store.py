@@ -8,8 +8,9 @@ from typing import Any, Protocol, TypeVar, cast
 from msgspec.structs import replace
 
 from gpuhour.burst.controller import conditions
-from gpuhour.burst.resources import EVENTS, resource_of
+from gpuhour.burst.resources import resource_of
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import EVENTS
 from gpuhour.kube.write import Api, Conflict
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.machines import Machine

@@ -10,7 +10,7 @@ from gpuhour.burst.controller.launching import LATE_SECONDS
 from gpuhour.burst.controller.receipts import close_receipt
 from gpuhour.burst.controller.records import SETTLED, open_receipts
 from gpuhour.burst.controller.tools import Tools
-from gpuhour.burst.resources import NODES
+from gpuhour.kube.resource import NODES
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.plans import Plan

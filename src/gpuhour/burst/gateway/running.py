@@ -12,8 +12,8 @@ from gpuhour.burst.gateway.routing import Claim, Routing, route
 from gpuhour.burst.joining import credentials
 from gpuhour.burst.joining.peers import GATEWAY, REPORT_SECONDS, Peers, Report
 from gpuhour.burst.joining.settings import Network
-from gpuhour.burst.resources import NODES, SECRETS
 from gpuhour.kube.client import KubeClient, Object
+from gpuhour.kube.resource import NODES, SECRETS
 from gpuhour.kube.watch import Handler, Watch
 from gpuhour.kube.write import Api, Writer
 from gpuhour.model.errors import BadInput, GpuhourError

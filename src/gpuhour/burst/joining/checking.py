@@ -10,9 +10,9 @@ from gpuhour.burst.joining.daemons import daemon_checks
 from gpuhour.burst.joining.feasible import LIMITS, Flavour, flavour_of, refusal
 from gpuhour.burst.joining.peers import GATEWAY, report_in
 from gpuhour.burst.joining.settings import Network
-from gpuhour.burst.resources import LOCATIONS, NODES
+from gpuhour.burst.resources import LOCATIONS
 from gpuhour.kube.client import Forbidden, KubeClient, Object
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import NODES, Resource
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.meta import PROVIDER_SCHEME
 from gpuhour.model.checks import Check

@@ -11,13 +11,13 @@ from gpuhour.kube.client import Object
 from gpuhour.model.burst.meta import TAINT
 from gpuhour.model.checks import Check
 from gpuhour.model.scheduling import Toleration
+from gpuhour.model.taints import CONTROL_PLANE
 from gpuhour.placement.node_rules import Taint, tolerates
 
 TOLERATION = {"key": TAINT["key"], "operator": "Exists", "effect": TAINT["effect"]}
 _NETWORK = re.compile(r"kube-proxy|flannel|calico-node|cilium|canal|kube-router|antrea|weave-net|multus|ovn")
 _GPU = re.compile(r"nvidia|gpu-feature|gpu-operator|node-feature-discovery|nfd-worker|amdgpu|device-plugin")
 _ADVERTISER = re.compile(r"device-plugin|dra-driver")
-_ELSEWHERE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 def daemon_checks(daemons: Sequence[Object]) -> Iterator[Check]:
@@ -57,7 +57,7 @@ def _pod(daemon: Object) -> Object:
 
 def _is_barred(daemon: Object) -> bool:
     selector = _pod(daemon).get("nodeSelector") or {}
-    if selector.get("kubernetes.io/os", "linux") != "linux" or any(key in selector for key in _ELSEWHERE):
+    if selector.get("kubernetes.io/os", "linux") != "linux" or any(key in selector for key in CONTROL_PLANE):
         return False
     tolerations = msgspec.convert(_pod(daemon).get("tolerations") or (), tuple[Toleration, ...])
     return not tolerates(tolerations, Taint(**TAINT))

@@ -12,8 +12,8 @@ from gpuhour.burst.joining.feasible import flaw
 from gpuhour.burst.joining.methods import Ticket
 from gpuhour.burst.joining.peers import Peer, Peers
 from gpuhour.burst.joining.settings import Network
-from gpuhour.burst.resources import CONFIG_MAPS, SECRETS
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import CONFIG_MAPS, SECRETS
 from gpuhour.kube.write import Api, Conflict
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.machines import Machine

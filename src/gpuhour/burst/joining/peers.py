@@ -12,8 +12,8 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, field
 
-from gpuhour.burst.resources import CONFIG_MAPS
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import CONFIG_MAPS
 from gpuhour.kube.write import Api, Conflict
 from gpuhour.model.burst.meta import Part
 from gpuhour.model.errors import BadInput, Unavailable

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from gpuhour.burst import config
 from gpuhour.burst.controller.records import SETTLED
 from gpuhour.burst.reporting.outlet import Outlet
-from gpuhour.burst.resources import APPROVALS, NAMESPACES, PLANS, resource_of
+from gpuhour.burst.resources import APPROVALS, PLANS, resource_of
+from gpuhour.kube.resource import NAMESPACES
 from gpuhour.kube.write import Api, Conflict
 from gpuhour.model.burst.exchange import PATH, Decision, Push, Reply
 from gpuhour.model.burst.locations import Location, LocationSpec

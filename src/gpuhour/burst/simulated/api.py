@@ -6,9 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gpuhour.burst.resources import BUDGETS, PODS
 from gpuhour.kube.client import Object
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import BUDGETS, PODS, Resource
 from gpuhour.kube.write import Conflict, EvictionRefused
 from gpuhour.model.burst.meta import GROUP
 from gpuhour.model.cluster import FINISHED

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 
-from gpuhour.burst.resources import BUDGETS, NAMESPACES, NODES, PODS
 from gpuhour.burst.simulated.api import MemoryApi, is_ready
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import BUDGETS, NAMESPACES, NODES, PODS
 from gpuhour.model.burst.meta import TAINT
 from gpuhour.model.times import format_time
 

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from gpuhour.burst.controller.conditions import holds
 from gpuhour.burst.controller.retiring import hourly_cost
 from gpuhour.burst.joining.peers import Peers
-from gpuhour.burst.resources import EVENTS, MACHINES, NODES, POLICIES, SECRETS
+from gpuhour.burst.resources import MACHINES, POLICIES
 from gpuhour.burst.simulated import scenery
 from gpuhour.burst.simulated.api import is_ready
 from gpuhour.burst.simulated.cluster import Workload
 from gpuhour.burst.simulated.world import NAMESPACE, World
+from gpuhour.kube.resource import EVENTS, NODES, SECRETS
 from gpuhour.model.burst.machines import Machine
 from gpuhour.model.burst.meta import NODE_PREFIX
 from gpuhour.model.burst.plans import Plan, Quote

@@ -12,21 +12,13 @@ from gpuhour.burst.joining.joiner import AUTHORITY, ClusterJoiner
 from gpuhour.burst.joining.peers import REPORT_SECONDS, Peers, Report
 from gpuhour.burst.joining.settings import Network
 from gpuhour.burst.providers.base import Provider
-from gpuhour.burst.resources import (
-    APPROVALS,
-    CONFIG_MAPS,
-    LOCATIONS,
-    NAMESPACES,
-    NODES,
-    PLANS,
-    PODS,
-    SECRETS,
-)
+from gpuhour.burst.resources import APPROVALS, LOCATIONS, PLANS
 from gpuhour.burst.simulated.api import MemoryApi
 from gpuhour.burst.simulated.cluster import Cluster
 from gpuhour.burst.simulated.places import Box, Place
 from gpuhour.burst.simulated.scenery import authority
 from gpuhour.kube.client import Object
+from gpuhour.kube.resource import CONFIG_MAPS, NAMESPACES, NODES, PODS, SECRETS
 from gpuhour.kube.write import Api
 from gpuhour.model.burst.locations import Location
 from gpuhour.model.burst.meta import PROVIDER_SCHEME, TAINT, Meta

@@ -16,7 +16,6 @@ from gpuhour.placement.fit import Obstacle
 from gpuhour.placement.room import Flags
 
 PINS = ("selector", "node-affinity")
-CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 _CAUSES: dict[str, Cause] = {
     "cordon": "cordoned",

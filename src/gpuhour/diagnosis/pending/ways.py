@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhour.diagnosis.pending import barriers
-from gpuhour.diagnosis.pending.barriers import CONTROL_PLANE, PINS, Barrier
+from gpuhour.diagnosis.pending.barriers import PINS, Barrier
 from gpuhour.diagnosis.pending.view import View
 from gpuhour.model.explanation import Cause
+from gpuhour.model.taints import CONTROL_PLANE
 from gpuhour.placement.room import Flags, Floats
 
 # Among nodes that are equally near, the lower names the cause. A pin comes last, as it may be meant.

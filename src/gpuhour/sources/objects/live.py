@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from gpuhour.kube.client import Forbidden, KubeClient
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import NODES, PODS, Resource
 from gpuhour.model.errors import Unavailable
 from gpuhour.model.facts import Object
 from gpuhour.sources.objects.kept import KEPT
@@ -24,8 +24,8 @@ class Need:
 
 
 _COUNTED = (
-    Need(Resource("Node", "nodes")),
-    Need(Resource("Pod", "pods")),
+    Need(NODES),
+    Need(PODS),
     Need(Resource("Namespace", "namespaces", metadata_only=True), "teams set on namespaces are not seen"),
     Need(Resource("ReplicaSet", "replicasets", "apps", metadata_only=True), "owners are told from names"),
     Need(Resource("Deployment", "deployments", "apps", metadata_only=True), "owners are told from labels"),

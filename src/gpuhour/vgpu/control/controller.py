@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from gpuhour.kube.resource import PODS
 from gpuhour.kube.write import Api, Conflict
 from gpuhour.model.errors import BadInput, GpuhourError, Unavailable
 from gpuhour.vgpu.control.events import Events
 from gpuhour.vgpu.control.planning import MOST_AT_ONCE, Remark, plan
 from gpuhour.vgpu.control.switch import Intent, Switch, note, read_switch
-from gpuhour.vgpu.control.tenants import PODS, Sight, Tenant, fetch, read_tenant, seated
+from gpuhour.vgpu.control.tenants import Sight, Tenant, fetch, read_tenant, seated
 from gpuhour.vgpu.control.tending import Tender
 
 _RECHECK_SECONDS = 5  # a pod that came and went between two looks is never seen in the cache

@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import EVENTS
 from gpuhour.kube.write import Api, Conflict
 from gpuhour.model.errors import GpuhourError
 from gpuhour.model.times import format_time
 from gpuhour.vgpu.control.planning import Remark
 
-EVENTS = Resource("Event", "events")
 _NORMAL = ("CardChosen", "OtherGates")
 _AGAIN_SECONDS = 1800  # events expire after an hour, and a pod may wait longer
 _COUNTS = re.compile(r" \(\d+ cards?\)")

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuhour.kube.client import Object
+from gpuhour.model.demand import SHARED_BY_ANNOTATION
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.names import parse_quantity
 from gpuhour.model.vgpu import BURST_LABEL, CORES, MEMORY, SWITCH, UNIT_MIB, Policy
-from gpuhour.placement.virtual import OTHER_PLUGINS, SHARED_BY_ANNOTATION
+from gpuhour.placement.virtual import OTHER_PLUGINS
 from gpuhour.vgpu import selection
 
 NEEDS_LABEL = (

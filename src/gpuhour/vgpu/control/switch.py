@@ -14,14 +14,13 @@ import msgspec
 
 from gpuhour.kube.client import Forbidden, KubeClient, Object
 from gpuhour.kube.config import load_target
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import CONFIG_MAPS
 from gpuhour.kube.write import Api, Writer
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.vgpu import SWITCH, Policy
 from gpuhour.placement.virtual import Seat
 from gpuhour.vgpu.control.tenants import Tenant, fetch, seated
 
-CONFIG_MAPS = Resource("ConfigMap", "configmaps")
 NAME = "gpuhour-vgpu"
 PLACING = "gpuhour.io/vgpu-placing"
 _MOST_NAMED = 30

@@ -5,22 +5,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuhour.kube.client import Object
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import PODS
 from gpuhour.kube.write import Api
 from gpuhour.model.cluster import FINISHED, State
 from gpuhour.model.errors import BadInput
 from gpuhour.model.facts import Pod
 from gpuhour.model.scheduling import REQUIRED
-from gpuhour.model.vgpu import CARD, GATE, NODE, POLICY, Policy
+from gpuhour.model.vgpu import CARD, GATE, NODE, POLICIES, POLICY, Policy
 from gpuhour.placement.needs import NODE_NAME
 from gpuhour.placement.virtual import Claim, Seat
 from gpuhour.services.mirror import Key, Mirror, key_of
 from gpuhour.services.observing import state_of
 from gpuhour.vgpu.control.admitting import APART
 from gpuhour.vgpu.control.requests import Request, check_admitted, read_request
-
-PODS = Resource("Pod", "pods")
-_POLICIES = {str(policy.value): policy for policy in Policy}
 
 
 @dataclass(frozen=True)
@@ -112,7 +109,7 @@ def read_tenant(pod: Object, read_fact: Callable[[Object], Pod] = _fact) -> Tena
         request=request,
         problem=problem,
         seat=Seat(noted.get(NODE, bound), noted[CARD]) if CARD in noted else None,
-        policy=_POLICIES.get(noted.get(POLICY, ""), Policy.MEMORY_ONLY),
+        policy=POLICIES.get(noted.get(POLICY, ""), Policy.MEMORY_ONLY),
         bound=bool(bound),
         leaving="deletionTimestamp" in meta,
         gates=[one["name"] for one in spec.get("schedulingGates") or ()],

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from gpuhour.model.errors import BadInput
 from gpuhour.vgpu import shares
+from gpuhour.vgpu.library import NAME
 from gpuhour.vgpu.node.plugin import Mount
 
 LIBRARY_INSIDE = "/usr/local/xgpu/libxgpu.so"
-_LIBRARY = "libxgpu.so"
 _PRELOAD = "ld.so.preload"
 
 
@@ -35,7 +35,7 @@ def install(library: bytes, folder: Path) -> None:
         raise BadInput(
             f"--install-dir: {folder} is mounted noexec. Name a folder that programs may run from."
         )
-    for name, content in ((_LIBRARY, library), (_PRELOAD, f"{LIBRARY_INSIDE}\n".encode())):
+    for name, content in ((NAME, library), (_PRELOAD, f"{LIBRARY_INSIDE}\n".encode())):
         path = folder / name
         if path.is_dir():
             shutil.rmtree(path)  # the runtime makes a folder of a missing mount
@@ -56,7 +56,7 @@ def replace_file(path: Path, content: bytes, durable: bool = False) -> None:
 
 def mounts(installed: Path, share: Path) -> list[Mount]:
     return [
-        Mount(LIBRARY_INSIDE, str(installed / _LIBRARY)),
+        Mount(LIBRARY_INSIDE, str(installed / NAME)),
         Mount(f"/etc/{_PRELOAD}", str(installed / _PRELOAD)),
         Mount(shares.INSIDE, str(share)),
         Mount(f"{shares.INSIDE}/{shares.SLOTS}", str(share / shares.SLOTS), read_only=False),

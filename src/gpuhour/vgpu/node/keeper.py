@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuhour.kube.client import Object
+from gpuhour.model.cluster import FINISHED
 from gpuhour.model.errors import Unavailable
 from gpuhour.model.vgpu import CORES, MEMORY, Holder, Limits
 from gpuhour.model.vgpu_status import CardStatus
@@ -124,8 +125,7 @@ def _holding(holdings: Sequence[Holding], resource: str, ids: Sequence[str]) -> 
 
 
 def _unfinished(pods: Sequence[Object]) -> dict[str, Object]:
-    ended = ("Succeeded", "Failed")
-    return {pod["metadata"]["uid"]: pod for pod in pods if pod.get("status", {}).get("phase") not in ended}
+    return {pod["metadata"]["uid"]: pod for pod in pods if pod.get("status", {}).get("phase") not in FINISHED}
 
 
 def _name(pod: Object) -> tuple[str, str]:

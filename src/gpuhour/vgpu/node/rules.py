@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from gpuhour.kube.client import Object
 from gpuhour.model.errors import GpuhourError, excerpt
-from gpuhour.model.vgpu import CARD, CORES, MEMORY, POLICY, UNIT_MIB, Holder, Limits, Policy
+from gpuhour.model.vgpu import CARD, CORES, MEMORY, POLICIES, POLICY, UNIT_MIB, Holder, Limits, Policy
 from gpuhour.model.vgpu_status import CardStatus
 from gpuhour.vgpu import selection
 from gpuhour.vgpu.node.holdings import Holding
 from gpuhour.vgpu.shares import Share
 
-_POLICIES = {str(policy.value): policy for policy in Policy}
 _AGAIN = "Delete the pod, so that its replacement is placed afresh."
 
 
@@ -25,7 +24,7 @@ def named(holder: Holder) -> str:
 def limits_of(pod: Object, holding: Holding) -> Limits:
     """The amounts are the kubelet's own count of the container's IDs."""
     who, notes, spec = named(holding.holder), pod["metadata"].get("annotations") or {}, pod["spec"]
-    card, policy = notes.get(CARD), _POLICIES.get(notes.get(POLICY, ""))
+    card, policy = notes.get(CARD), POLICIES.get(notes.get(POLICY, ""))
     if not card or policy is None:
         raise Refused(
             f"{who} was not placed by gpuhour's controller: its pod lacks {CARD} or a valid {POLICY}. "

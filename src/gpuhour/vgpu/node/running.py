@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from gpuhour.kube.client import KubeClient
-from gpuhour.kube.resource import Resource
+from gpuhour.kube.resource import NODES, PODS
 from gpuhour.kube.write import Api, Writer
 from gpuhour.model.errors import BadInput, GpuhourError, Unavailable
 from gpuhour.model.vgpu import CARDS, CORES, MEMORY
@@ -32,7 +32,6 @@ from gpuhour.vgpu.node.use import UseMeter, occupancies
 
 log = logging.getLogger(__name__)
 
-_PODS, _NODES = Resource("Pod", "pods"), Resource("Node", "nodes")
 _SWEEP_SECONDS = 30
 _ANNOTATE_SECONDS = 120  # in case the Node was made again, or the annotation removed
 _HUNG_SECONDS = 120
@@ -57,7 +56,7 @@ class Node:
         self._settings, self._api, self._nvml, self._library = settings, api, cards, library
         self._root = settings.state / "shares"
         self._holdings = partial(list_holdings, settings.kubelet)
-        pods = partial(api.list, _PODS, fields=f"spec.nodeName={settings.node}")
+        pods = partial(api.list, PODS, fields=f"spec.nodeName={settings.node}")
         self._keeper, self._meter = Keeper(self._root, pods, self._holdings), UseMeter(cards.activity)
         sockets = settings.kubelet / "device-plugins"
         self._plugins = (
@@ -112,7 +111,7 @@ class Node:
     def tend(self) -> None:
         text, now = offers.annotation(self._cards), time.monotonic()
         if text != self._annotated or now - self._annotated_at > _ANNOTATE_SECONDS:
-            self._api.patch(_NODES, self._settings.node, {"metadata": {"annotations": {CARDS: text}}})
+            self._api.patch(NODES, self._settings.node, {"metadata": {"annotations": {CARDS: text}}})
             self._annotated, self._annotated_at = text, now
         if now - self._swept_at > _SWEEP_SECONDS:
             self._swept_at = now
