@@ -11,8 +11,8 @@ import pytest
 from pytest import approx
 
 import gpuhour
-from tests.billed.helpers import bill, costs, reconciled
-from tests.bills.builders import SCALE_SET, aws, azure, focus, google
+from tests.billed.helpers import bill, costs, member, reconciled
+from tests.bills.builders import aws, azure, focus, google
 from tests.builders import Books, node, pod, run
 from tests.export import march
 
@@ -104,11 +104,6 @@ def test_the_bill_may_come_before_the_history(tmp_path):
 
 
 def test_azure(books):
-    def member(number, **options):
-        return node(
-            f"vmss{number}", 1, provider_id=f"azure://{SCALE_SET}/virtualMachines/{number}", **options
-        )
-
     def delivery(price):
         return [
             azure("48", day=1, PricingModel="Reservation"),

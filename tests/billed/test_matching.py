@@ -10,15 +10,11 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import gpuhour
-from tests.billed.helpers import bill, costs, reconciled
-from tests.bills.builders import SCALE_SET, aws, azure, google
+from tests.billed.helpers import bill, costs, member, reconciled
+from tests.bills.builders import aws, azure, google
 from tests.builders import Books, node, pod, refusal, run
 
 EC2 = "aws:///us-east-1a/i-0abc"
-
-
-def member(number, **options):
-    return node(f"vmss{number}", 1, provider_id=f"azure://{SCALE_SET}/virtualMachines/{number}", **options)
 
 
 def test_the_bill_beats_the_rate_card_which_prices_only_the_time_before_it(books):

@@ -21,6 +21,7 @@ from tests.deploy.support import command
 from tests.hub.support import Browser, eventually
 from tests.lab import helm, network
 from tests.lab.programs import REPO
+from tests.manual import blocks, example
 
 NAMESPACE = "gpuhour-chart"
 ODD = "no: {{ yes }} #'\"\n- x"
@@ -123,7 +124,7 @@ def test_values_that_cannot_work_are_refused(values, cause):
 
 
 def test_the_examples_of_the_manual_render():
-    examples = re.findall("```yaml\n(.*?)```", (REPO / "docs/deploying.md").read_text(), re.DOTALL)
+    examples = blocks("deploying.md", "yaml")
     assert examples and all(helm.template("gpuhour", yaml.safe_load(text)) for text in examples)
 
 
@@ -273,7 +274,7 @@ def test_the_image_is_made_of_what_exists_and_is_not_root():
 
 def test_the_manual_has_every_setting_of_the_hub_and_its_example_is_read(tmp_path):
     text = (REPO / "docs/hub.md").read_text()
-    (tmp_path / "hub.yaml").write_text(re.search("```yaml\n(.*?)```", text, re.DOTALL)[1])
+    (tmp_path / "hub.yaml").write_text(example("hub.md", "yaml"))
     config = config_file.read_config(str(tmp_path / "hub.yaml"), {})
     assert (config.bills_every_seconds, config.oidc.groups["search-leads"].teams) == (12 * 3600, ("search",))
     assert [name for name in config_file._File.model_fields if f"`{name}`" not in text] == []

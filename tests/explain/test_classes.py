@@ -9,6 +9,7 @@ from gpuhour.model.errors import BadInput
 from tests.builders import namespace, node, pod
 from tests.explain.held_builders import JOB, POOL, SERVICE, TRAINING, created, ended, stage
 from tests.lab.programs import REPO
+from tests.manual import example
 
 LABEL = "gpuhour.io/class"
 
@@ -179,5 +180,5 @@ def test_a_bad_declaration_is_refused_with_its_place_and_cure(books, text, messa
 
 def test_the_manual_shows_every_declaration_in_an_example_that_works(books):
     page = (REPO / "docs" / "classes.md").read_text()
-    assert len(settings_of(books, re.search("```yaml\n(.*?)```", page, re.DOTALL)[1]).classes) == 3
+    assert len(settings_of(books, example("classes.md", "yaml")).classes) == 3
     assert [name for name in ClassPolicy.__dataclass_fields__ if f"`{name}`" not in page] == []

@@ -42,7 +42,7 @@ from gpuhour.store import manifest as manifests
 from tests.agent import scenes
 from tests.bills import builders as bills
 from tests.builders import at, dcgm, namespace, node, pod, seconds, series
-from tests.test_docs import example
+from tests.manual import example
 
 _TEXTS = (
     *(

@@ -1,7 +1,6 @@
 """Where credentials come from, and what the shipped permissions let them do."""
 
 import json
-import re
 import sys
 
 import pytest
@@ -13,7 +12,7 @@ from gpuhour.model.burst.meta import NODE_PREFIX
 from gpuhour.model.errors import AccessRefused, BadInput, Unavailable
 from tests.burst.clouds import arm, ec2, gce
 from tests.burst.clouds.standin import IDENTITY_TOKEN, NEIGHBOUR, OWNER, PASSWORD, STARTING, STOPPING
-from tests.lab.programs import REPO
+from tests.manual import blocks
 
 
 def test_the_controllers_own_credentials_are_never_used(cloud, token_file, monkeypatch):
@@ -149,9 +148,9 @@ def test_the_permissions_stop_at_what_is_ours():
 
 
 def test_the_manuals_locations_and_secrets_open(clouds):
-    blocks = re.findall(r"```yaml\n(.*?)```", (REPO / "docs/burst-clouds.md").read_text(), re.DOTALL)
+    shown = blocks("burst-clouds.md", "yaml")
     opened = []
-    for item, secret in (yaml.safe_load_all(block) for block in blocks if "BurstLocation" in block):
+    for item, secret in (yaml.safe_load_all(block) for block in shown if "BurstLocation" in block):
         location, values = Location.read(item), secret["stringData"]
         assert location.written()["spec"] == item["spec"]  # so no field is misspelt
         assert (location.spec.credentials_secret, location.name) == (

@@ -1,6 +1,5 @@
 """The chart's CRDs, and records for a cluster that has them."""
 
-import re
 from datetime import UTC, datetime
 
 import yaml
@@ -12,7 +11,7 @@ from gpuhour.model.burst.plans import Approval, Offer, Plan, PlanSpec, PodRef, Q
 from gpuhour.model.burst.policies import Policy
 from tests.burst.manifest import POLICY
 from tests.lab import helm
-from tests.lab.programs import REPO
+from tests.manual import blocks
 
 CHART = helm.CHARTS / "gpuhour-burst"
 NAMESPACE = "burst-chart"
@@ -45,8 +44,7 @@ def schema_of(kind):
 
 
 def examples(page):
-    blocks = re.findall("```yaml\n(.*?)```", (REPO / "docs" / page).read_text(), re.DOTALL)
-    return [one for block in blocks for one in yaml.safe_load_all(block)]
+    return [one for block in blocks(page, "yaml") for one in yaml.safe_load_all(block)]
 
 
 def policy(name, **spec):

@@ -13,6 +13,7 @@ from tests.builders import at, pod
 from tests.burst.manifest import POLICY
 from tests.burst.planning.builders import DC, GCP, H100, full_home, kind, location, waiting
 from tests.lab.programs import REPO
+from tests.manual import example
 
 MANUAL = (REPO / "docs/burst-planning.md").read_text()
 PODS = [*(waiting(f"chat-{n}") for n in range(3)), waiting("big", model=H100), pod("<b>", node=None)]
@@ -24,7 +25,7 @@ def plan(books):
         files = [
             {"kind": "List", "items": [*full_home(), *pods]},
             policy,
-            re.search("```yaml\n(.*?)```", MANUAL, re.DOTALL)[1],
+            example("burst-planning.md", "yaml"),
             [location(GCP).written(), location(DC, kind(1), servers=2).written()],
         ]
         arguments = ["plan", *map(books.file, files), "--at", at(1), *more]

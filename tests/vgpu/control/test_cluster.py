@@ -17,7 +17,7 @@ from gpuhour.model.errors import BadInput
 from gpuhour.model.vgpu import BURST_LABEL, CARD, CARDS, GATE, NODE, POLICY
 from tests.lab import network
 from tests.lab.api import Api
-from tests.test_docs import example
+from tests.manual import example
 from tests.vgpu.control.installed import (
     HOOKS,
     NAMESPACE,
