@@ -16,6 +16,10 @@ def gated(name, units, percent=0, labels=BURST, gates=(vgpu.GATE,), start=0, req
     return asking(asked, name, node=None, labels=labels, spec=spec, start=start)
 
 
+def tainted(key, **more):
+    return lambda one: one["spec"].update(taints=[{"key": key, "effect": "NoSchedule", **more}])
+
+
 def explained(books, *objects):
     books.dump(*objects)
     return {one.pod: one for one in books.explain().pending}
@@ -81,15 +85,16 @@ def test_a_switch_that_no_pod_shows_is_not_guessed(books):
     ("change", "cause", "words"),
     [
         (lambda one: one["spec"].update(unschedulable=True), "cordoned", "Uncordon"),
+        (tainted("k"), "taint", "toleration"),
+        (tainted("state", value="unhealthy"), "taint", "toleration"),
+        (tainted("gpu-unhealthy"), "unhealthy", "Repair"),
+        (tainted("node.kubernetes.io/disk-pressure"), "unhealthy", "Mend the node"),
+        (tainted("node.kubernetes.io/unschedulable"), "cordoned", "Uncordon"),
+        (tainted("ToBeDeletedByClusterAutoscaler", value="1"), "cordoned", "being removed"),
         (
-            lambda one: one["spec"].update(taints=[{"key": "k", "effect": "NoSchedule"}]),
-            "taint",
-            "toleration",
-        ),
-        (
-            lambda one: one["spec"].update(taints=[{"key": "gpu-unhealthy", "effect": "NoSchedule"}]),
+            lambda one: one["status"].update(conditions=[{"type": "Ready", "status": "False"}]),
             "unhealthy",
-            "Repair",
+            "Mend the node",
         ),
         (
             lambda one: one["status"]["capacity"].update({"nvidia.com/gpu": "1"}),

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from gpuhour.model import taints
 from gpuhour.model.cluster import Host, State
 from gpuhour.model.demand import SHARED_BY_ANNOTATION
 from gpuhour.model.facts import Pod
@@ -56,7 +57,8 @@ class Seat(NamedTuple):
 
 Code = (
     Rule
-    | Literal["other-plugin", "dra-driver", "unhealthy", "too-small", "policy", "memory", "compute", "others"]
+    | Literal["leaving", "other-plugin", "dra-driver"]
+    | Literal["unhealthy", "too-small", "policy", "memory", "compute", "others"]
 )
 
 
@@ -156,10 +158,16 @@ class VirtualCards:
 
 
 def _worded(obstacle: Obstacle) -> Refusal:
-    # Health checkers mark a failed card with a taint, which nobody should be told to tolerate.
-    failed = obstacle.rule == "taint" and "unhealthy" in obstacle.key
-    text = _WORDING.get(obstacle.rule, "{}").format(obstacle.text)
-    return Refusal("unhealthy" if failed else obstacle.rule, text)
+    code = _taint_code(re.split("[=:]", obstacle.key)[0]) if obstacle.rule == "taint" else obstacle.rule
+    return Refusal(code, _WORDING.get(obstacle.rule, "{}").format(obstacle.text))
+
+
+def _taint_code(key: str) -> Code:
+    if taints.marks_trouble(key):
+        return "unhealthy" if "unhealthy" in key else "not-ready"  # health checkers mark a failed card so
+    if taints.marks_leaving(key):
+        return "leaving"
+    return "cordon" if key == taints.CORDON else "taint"
 
 
 def _other_plugin(host: Host, pods: Collection[Pod]) -> Refusal | None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from gpuhour.model.cluster import FINISHED
 from gpuhour.model.facts import USAGE_TEXT
 from gpuhour.model.times import Span
 from gpuhour.store.manifest import File, Kind
@@ -128,7 +129,7 @@ def _pods(table: pa.Table) -> pa.Table:
 
     scores = {name: numbers(name) for name in ("last_seen", "restarts")}
     scores["first_seen"] = numbers("first_seen").max() - numbers("first_seen")
-    over = pc.is_in(table["phase"], pa.array(["Succeeded", "Failed"])).to_numpy()
+    over = pc.is_in(table["phase"], pa.array(FINISHED)).to_numpy()
     scores["phase"] = (over.astype(np.int64) << 33) + scores["last_seen"]
     columns = {}
     for name in table.column_names:

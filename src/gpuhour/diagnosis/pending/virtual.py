@@ -35,6 +35,12 @@ _CURES: dict[Code, tuple[Cause, str, str]] = {
     "unhealthy": ("unhealthy", "vgpu", f"Repair the card, which `gpuhour vgpu smi` names, or {_ADD_NODE}."),
     "taint": ("taint", "vgpu", "Add a toleration for that taint."),
     "cordon": ("cordoned", "vgpu", f"Uncordon the node, or {_ADD_NODE}."),
+    "leaving": ("cordoned", "vgpu", f"The node is being removed. Wait for its replacement, or {_ADD_NODE}."),
+    "not-ready": (
+        "unhealthy",
+        "vgpu",
+        f"Mend the node, whose conditions `kubectl describe node` shows, or {_ADD_NODE}.",
+    ),
     "resource": ("cpu-or-memory", "vgpu", f"Lower its requests, or {_ADD_NODE}."),
     "other-plugin": (
         "gated",
