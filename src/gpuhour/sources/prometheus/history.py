@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from gpuhour.model.resources import NOT_ACCELERATORS
-from gpuhour.model.times import BUCKET, DAY, HOUR, Span
+from gpuhour.model.times import BUCKET, HOUR, Span
 from gpuhour.sources.metrics import dcgm, ksm_nodes, ksm_pods, vgpu, vllm
 from gpuhour.sources.metrics.decode import POD_HEARTBEAT
 from gpuhour.sources.metrics.series import Metrics, Samples, Series
@@ -18,6 +18,7 @@ from gpuhour.sources.prometheus.survey import Store
 
 SHORTEST_CHUNK = 3 * BUCKET
 _AT_ONCE = 4
+_MOST_NODE_HOURS = 3000  # bounds a chunk's memory; but each chunk decodes every pod again
 _FUNCTIONS = {"mean": "avg_over_time", "peak": "max_over_time", "count": "count_over_time"}
 _ACCELERATOR = f"resource!~{json.dumps(NOT_ACCELERATORS.pattern)}"
 _POD_IDENTITY = "namespace, pod, exported_namespace, exported_pod"
@@ -35,7 +36,7 @@ class _Query:
 
 def chunks(missing: Sequence[Span], nodes: int) -> list[Span]:
     """Newest first, and never across a UTC midnight. Larger clusters get shorter chunks."""
-    size = DAY if nodes <= 100 else 6 * HOUR if nodes <= 500 else 2 * HOUR
+    size = HOUR * next((hours for hours in (24, 12, 8, 6, 4, 3) if hours * nodes <= _MOST_NODE_HOURS), 2)
     return sorted(
         (
             Span(max(start, span.start), min(start + size, span.end))
