@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, Query, Response
 
 from gpuhour.hub.access import Viewer
@@ -16,7 +17,6 @@ from gpuhour.model.access import Scope
 from gpuhour.model.errors import BadInput
 from gpuhour.model.report import PLACE_DIMENSIONS, Report, Row
 from gpuhour.model.times import DAY, HOUR, Span, parse_time
-from gpuhour.render.plain import as_json
 from gpuhour.services.extents import read_extent
 from gpuhour.services.reporting import Request
 
@@ -61,9 +61,8 @@ def allocation(
     notices = {notice.code: notice.message for report in reports for notice in report.warnings}
     said = [*(["This fleet is simulated."] if hub.results.simulated() else []), *notices.values()]
     reply = {"code": 200, "status": "success", "data": data, "currency": next(iter(currencies), None)}
-    return Response(
-        as_json(reply | ({"warning": " ".join(said)} if said else {})), media_type="application/json"
-    )
+    reply |= {"warning": " ".join(said)} if said else {}
+    return Response(msgspec.json.encode(reply), media_type="application/json")
 
 
 def _rows(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from gpuhour.model.errors import BadInput, excerpt
 from gpuhour.model.report import LABEL_PREFIX, NONE
@@ -55,6 +56,7 @@ def dimensions(grouping: Sequence[str]) -> list[str]:
     return [*map(_dimension, grouping), *(["workload", "node"] if "pod" in grouping else [])]
 
 
+@lru_cache(maxsize=256)
 def _dimension(name: str) -> str:
     """OpenCost's underscores hide a label's spelling. That of Kubernetes' own labels is known."""
     if known := re.fullmatch(f"{LABEL_PREFIX}app_kubernetes_io_(.+)", name):

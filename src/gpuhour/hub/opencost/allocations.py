@@ -51,7 +51,7 @@ def of_step(
     """With `shared_by`, the idle cost of each such place goes to its holders, by their cost."""
 
     def place(row: Row) -> tuple[str, ...]:
-        return tuple(row.key[name] for name in shared_by)
+        return tuple(map(row.key.__getitem__, shared_by))
 
     def costs(of: Iterable[Row]) -> dict[tuple[str, ...], float]:
         found = defaultdict[tuple[str, ...], float](float)
@@ -64,18 +64,26 @@ def of_step(
     sums = defaultdict[str, _Sum](_Sum)
     for row in held:
         known, whole = aggregates.properties(row.key), held_cost[place(row)]
-        share = float(row.cost or 0) / whole if whole else 0
-        sums[aggregates.name_of(known, grouping)].add(row, known, share * idle_cost[place(row)])
+        shared = float(row.cost or 0) / whole * idle_cost[place(row)] if whole else 0.0
+        sums[aggregates.name_of(known, grouping)].add(row, known, shared)
     for row in rows if idle or shared_by else ():
         state = row.key["namespace"]
         if state == UNOBSERVED or (state == IDLE and (row.cost is None or not held_cost[place(row)])):
             sums[state].add(row, {name: row.key[name] for name in ("cluster", "node") if name in row.key})
     elapsed = Span(span.start, max(span.start + 1, min(span.end, now + 60)))
-    return {name: _allocation(name, one, span, elapsed) for name, one in sums.items()}
+    alike = {
+        "window": {"start": format_time(span.start), "end": format_time(span.end)},
+        "start": format_time(elapsed.start),
+        "end": format_time(elapsed.end),
+        "minutes": round(elapsed.seconds / 60, 5),
+        **dict.fromkeys(_NO_COST, 0),
+        **dict.fromkeys(_UNKNOWN),
+    }
+    return {name: alike | _allocation(name, one, elapsed.seconds) for name, one in sums.items()}
 
 
-def _allocation(name: str, one: _Sum, window: Span, elapsed: Span) -> dict[str, Any]:
-    known, count = one.common or {}, one.hours * HOUR / elapsed.seconds
+def _allocation(name: str, one: _Sum, seconds: int) -> dict[str, Any]:
+    known, count = one.common or {}, one.hours * HOUR / seconds
     labels = {
         plain(key.removeprefix(LABEL_PREFIX)): known[key]
         for key in sorted(known)
@@ -83,7 +91,6 @@ def _allocation(name: str, one: _Sum, window: Span, elapsed: Span) -> dict[str, 
     }
     efficiency = one.active / one.measured if one.measured else None
     numbers = {
-        "minutes": elapsed.seconds / 60,
         "gpuCount": count,
         "gpuHours": one.hours,
         "gpuCost": one.cost,
@@ -96,13 +103,8 @@ def _allocation(name: str, one: _Sum, window: Span, elapsed: Span) -> dict[str, 
         "name": name,
         "properties": {key: known[key] for key in _PROPERTIES if key in known}
         | ({"labels": labels} if labels else {}),
-        "window": {"start": format_time(window.start), "end": format_time(window.end)},
-        "start": format_time(elapsed.start),
-        "end": format_time(elapsed.end),
         **_rounded(numbers),
         "gpuAllocation": None if name in (IDLE, UNOBSERVED) else {"isGPUShared": None, **_rounded(averages)},
-        **dict.fromkeys(_NO_COST, 0),
-        **dict.fromkeys(_UNKNOWN),
     }
 
 
