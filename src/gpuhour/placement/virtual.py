@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from gpuhour.model import taints
 from gpuhour.model.cluster import Host, State
 from gpuhour.model.demand import SHARED_BY_ANNOTATION
 from gpuhour.model.facts import Pod
@@ -57,14 +56,14 @@ class Seat(NamedTuple):
 
 Code = (
     Rule
-    | Literal["leaving", "other-plugin", "dra-driver"]
-    | Literal["unhealthy", "too-small", "policy", "memory", "compute", "others"]
+    | Literal["other-plugin", "dra-driver", "unhealthy", "too-small", "policy", "memory", "compute", "others"]
 )
 
 
 class Refusal(NamedTuple):
     code: Code
     text: str
+    obstacle: Obstacle | None = None  # where the engine refused the node
 
 
 def precedence(pod: Pod) -> tuple[int, int, str, str]:
@@ -158,16 +157,7 @@ class VirtualCards:
 
 
 def _worded(obstacle: Obstacle) -> Refusal:
-    code = _taint_code(re.split("[=:]", obstacle.key)[0]) if obstacle.rule == "taint" else obstacle.rule
-    return Refusal(code, _WORDING.get(obstacle.rule, "{}").format(obstacle.text))
-
-
-def _taint_code(key: str) -> Code:
-    if taints.marks_trouble(key):
-        return "unhealthy" if "unhealthy" in key else "not-ready"  # health checkers mark a failed card so
-    if taints.marks_leaving(key):
-        return "leaving"
-    return "cordon" if key == taints.CORDON else "taint"
+    return Refusal(obstacle.rule, _WORDING.get(obstacle.rule, "{}").format(obstacle.text), obstacle)
 
 
 def _other_plugin(host: Host, pods: Collection[Pod]) -> Refusal | None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from gpuhour.diagnosis.bodies import mappings
 from gpuhour.diagnosis.case import Case
 from gpuhour.diagnosis.pending.answer import Answer
+from gpuhour.diagnosis.pending.barriers import Taint, cause_of
 from gpuhour.diagnosis.virtual_gpus import occupied_cards, switch_shown
 from gpuhour.diagnosis.words import count
 from gpuhour.model import vgpu
@@ -16,13 +17,14 @@ from gpuhour.model.explanation import Cause
 from gpuhour.model.facts import Pod
 from gpuhour.model.names import Labels
 from gpuhour.model.vgpu import Policy
-from gpuhour.placement.virtual import Claim, Code, Seat, VirtualCards, precedence
+from gpuhour.placement.virtual import Claim, Code, Refusal, Seat, VirtualCards, precedence
 
+_Cure = tuple[Cause, str, str]
 _LABEL = f'{vgpu.BURST_LABEL}: "true"'
 _ADD_NODE = "label another node gpuhour.io/vgpu=true"
 _CONTROLLER = "see that the Deployment gpuhour-vgpu-control is ready, and read the pod's events"
 # By what refused it on the cards that came nearest to taking it.
-_CURES: dict[Code, tuple[Cause, str, str]] = {
+_CURES: dict[Code, _Cure] = {
     "policy": (
         "affinity",
         "co-location",
@@ -35,7 +37,6 @@ _CURES: dict[Code, tuple[Cause, str, str]] = {
     "unhealthy": ("unhealthy", "vgpu", f"Repair the card, which `gpuhour vgpu smi` names, or {_ADD_NODE}."),
     "taint": ("taint", "vgpu", "Add a toleration for that taint."),
     "cordon": ("cordoned", "vgpu", f"Uncordon the node, or {_ADD_NODE}."),
-    "leaving": ("cordoned", "vgpu", f"The node is being removed. Wait for its replacement, or {_ADD_NODE}."),
     "not-ready": (
         "unhealthy",
         "vgpu",
@@ -49,7 +50,8 @@ _CURES: dict[Code, tuple[Cause, str, str]] = {
     ),
     "dra-driver": ("gated", "vgpu", "Stop the DRA driver on that node, and move its GPU pods away."),
 }
-_OTHER_CURE: tuple[Cause, str, str] = "affinity", "vgpu", f"Relax that rule, or {_ADD_NODE} that meets it."
+_LEAVING: _Cure = "cordoned", "vgpu", f"The node is being removed. Wait for its replacement, or {_ADD_NODE}."
+_OTHER_CURE: _Cure = "affinity", "vgpu", f"Relax that rule, or {_ADD_NODE} that meets it."
 
 
 def answers(case: Case, pods: Sequence[Pod]) -> dict[str, Answer]:
@@ -86,8 +88,18 @@ def _judge(cards: VirtualCards, pod: Pod, burst: bool | None) -> tuple[Cause, st
         return "no-capacity", "vgpu", "It asks for a virtual GPU, and no node offers any.", fix
     each = "; ".join(f"{one.text} ({count(number, 'card')})" for one, number in causes)
     nearest, _ = causes[-1]
-    cause, topic, fix = _CURES.get(nearest.code, _OTHER_CURE)
+    cause, topic, fix = _cure(nearest)
     return cause, topic, f"No card takes its {claim}: {each}.", fix
+
+
+def _cure(refusal: Refusal) -> _Cure:
+    obstacle = refusal.obstacle
+    if not obstacle or obstacle.rule != "taint" or cause_of(obstacle) == "taint":
+        return _CURES.get(refusal.code, _OTHER_CURE)
+    taint = Taint.parse(obstacle.key)
+    if cause_of(obstacle) == "cordoned":
+        return _LEAVING if taint.is_leaving else _CURES["cordon"]
+    return _CURES["unhealthy" if "unhealthy" in taint.key else "not-ready"]  # health checkers mark a card so
 
 
 def _while_it_fits(seat: Seat, add_label: str) -> tuple[Cause, str, str, str]:
