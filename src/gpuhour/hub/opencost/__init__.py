@@ -61,7 +61,8 @@ def allocation(
     notices = {notice.code: notice.message for report in reports for notice in report.warnings}
     said = [*(["This fleet is simulated."] if hub.results.simulated() else []), *notices.values()]
     reply = {"code": 200, "status": "success", "data": data, "currency": next(iter(currencies), None)}
-    reply |= {"warning": " ".join(said)} if said else {}
+    if said:
+        reply["warning"] = " ".join(said)
     return Response(msgspec.json.encode(reply), media_type="application/json")
 
 

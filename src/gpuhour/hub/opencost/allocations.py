@@ -51,7 +51,7 @@ def of_step(
     """With `shared_by`, the idle cost of each such place goes to its holders, by their cost."""
 
     def place(row: Row) -> tuple[str, ...]:
-        return tuple(map(row.key.__getitem__, shared_by))
+        return tuple(row.key[name] for name in shared_by)
 
     def costs(of: Iterable[Row]) -> dict[tuple[str, ...], float]:
         found = defaultdict[tuple[str, ...], float](float)
@@ -75,7 +75,7 @@ def of_step(
         "window": {"start": format_time(span.start), "end": format_time(span.end)},
         "start": format_time(elapsed.start),
         "end": format_time(elapsed.end),
-        "minutes": round(elapsed.seconds / 60, 5),
+        **_rounded({"minutes": elapsed.seconds / 60}),
         **dict.fromkeys(_NO_COST, 0),
         **dict.fromkeys(_UNKNOWN),
     }
