@@ -18,7 +18,7 @@ from gpuhour.store.decisions import VARIABLE, Decisions
 from gpuhour.store.manifest import Manifest
 from gpuhour.store.workspace import SETTINGS_FILE, SPARES, Workspace, manifest_path
 
-_FIRST_COMMIT = "manifests/000000000001.json"
+_FIRST_COMMIT = manifest_path(1)
 _UNFINISHED = "restoring"  # names the backup, so that a restore that was killed can be run again
 _HARMLESS = {"cache", "lost+found"}
 

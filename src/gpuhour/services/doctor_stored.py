@@ -17,6 +17,7 @@ from gpuhour.store.repair import Repairable
 
 _MIB = 2**20
 _FULL, _NEARLY_FULL = _MIB, 256 * _MIB
+_RESTORE = "gpuhour hub restore BACKUP --data NEW"
 _MOST_NAMED = 5
 
 
@@ -46,19 +47,19 @@ def _repair(location: str, flags: str = "") -> str:
 def _manifest_cure(workspace: Repairable, error: Damaged) -> str:
     behind = workspace.commits_behind()
     if f"/{indexes.FOLDER}/" in error.fault.removeprefix(workspace.location):
-        if behind is None:
-            return (
-                "Take it from a backup in which its month is whole. Else start a new workspace:\n"
-                f"{_repair(workspace.location, '--from BACKUP')}\ngpuhour hub restore BACKUP --data NEW"
-            )
+        way, command = (
+            ("start a new workspace", _RESTORE)
+            if behind is None
+            else ("go back to a commit before it", _repair(workspace.location, "--accept-loss"))
+        )
         return (
-            "Take it from a backup in which its month is whole. Else go back to a commit before it:\n"
-            f"{_repair(workspace.location, '--from BACKUP')}\n{_repair(workspace.location, '--accept-loss')}"
+            f"Take it from a backup in which its month is whole. Else {way}:\n"
+            f"{_repair(workspace.location, '--from BACKUP')}\n{command}"
         )
     if behind is None:
         return (
             "No manifest can be read. Import the sources into a new workspace, or restore a backup:\n"
-            "gpuhour hub restore BACKUP --data NEW"
+            f"{_RESTORE}"
         )
     if behind:
         return f"Go back {behind} commit(s), then import or scan again what they brought:\n" + _repair(
